@@ -34,7 +34,7 @@ Branch make_branch(Norm norm, const Call& call, const BranchViews& v, const RowS
   const int dropped = dropped_draws(call.dropout);
   // The scale follows the probability that the threshold really has. With a scale of 0, any threshold drops all.
   const Dropout dropout{.rng = make_rng_args(call.rng, v.rng, rows),
-                        .threshold = static_cast<std::uint32_t>(std::min(dropped, kDraws - 1)) << 16,
+                        .threshold = static_cast<std::uint32_t>(std::min(dropped, kDraws - 1)) * 0x10001,
                         .scale = dropped == kDraws ? 0 : kDraws / static_cast<float>(kDraws - dropped)};
   return {.x_bias = rows.operand(v.x_bias),
           .gate = rows.operand(v.gate),

@@ -67,6 +67,8 @@ Lookahead plan_lookahead(const ForwardPlan& plan, const ForwardViews& v, const D
   return {.rows = axes.count - steps * inner_rows, .bytes = steps * plan.args.x.strides[axes.rank - 1].bytes()};
 }
 
+bool differs_by_row(const View& view) { return (view.strides[0] | view.strides[1] | view.strides[2]) != 0; }
+
 // Deals out shared memory, and fills in the launch's shape.
 void plan_blocks(ForwardPlan& plan, const ForwardViews& v, std::int64_t tiles, const Device& device) {
   ForwardArgs& args = plan.args;
@@ -78,16 +80,16 @@ void plan_blocks(ForwardPlan& plan, const ForwardViews& v, std::int64_t tiles, c
   args.x.slot = slots.take(v.x, Present(v.weight, v.bias, v.y, v.x_bias, column_gate(v)));
   args.residual.slot = args.sum.slot = slots.take(v.residual, Present(v.sum));
 
-  // In bulk, parameters hit L1, and slots for them would only shrink it. One is fetched along with x if waiting for it
-  // later would show: when there are few rows, when it is as large as x, or when a row's only warp must shift it.
+  // Only the aligned kernel reads parameters straight from the cache. In the others, rows that share a block fetch
+  // theirs once, into slots that follow every team's own.
+  args.shares_parameters = plan.kernel.access != Access::aligned && teams > 1 && (v.weight || v.bias) &&
+                           !differs_by_row(v.weight) && !differs_by_row(v.bias);
+  // Beyond that, parameters hit L1, and slots for them would only shrink it. One is fetched along with x if waiting for
+  // it later would show: when there are few rows, or when it is as large as x.
   const bool few_rows = blocks <= device.sms;
   const auto stage = [&](const View& parameter, Operand& operand) {
-    if (!parameter || plan.streamed) return;
-    const bool full_size =
-        parameter.end - parameter.begin > cols * parameter.element_bytes && parameter.shape == v.x.shape;
-    const bool shifted = plan.kernel.access != Access::aligned && geometry.threads <= kWarpSize &&
-                         (!has_aligned_rows(parameter, cols) || cols % 8 != 0);
-    if (!few_rows && !full_size && !shifted) return;
+    if (!parameter || plan.streamed || args.shares_parameters) return;
+    if (!few_rows && !(differs_by_row(parameter) && parameter.shape == v.x.shape)) return;
     Slots more = slots;
     const int slot = more.take(parameter);
     if (BlockLayout(geometry, cols, teams, more.bytes()).shape.shared_bytes > device.shared_bytes) return;
@@ -101,6 +103,11 @@ void plan_blocks(ForwardPlan& plan, const ForwardViews& v, std::int64_t tiles, c
   args.layout = block.rows;
   plan.shape = block.shape;
   plan.shape.blocks = static_cast<unsigned>(blocks);
+  if (!args.shares_parameters) return;
+  Slots shared(plan.kernel);
+  if (v.weight) args.weight.slot = teams * block.rows.span_bytes + shared.take(v.weight);
+  if (v.bias) args.bias.slot = teams * block.rows.span_bytes + shared.take(v.bias);
+  plan.shape.shared_bytes += shared.bytes();
 }
 
 }  // namespace

@@ -152,15 +152,14 @@ struct alignas(kCols* T::kBytes < 16 ? 8 : 16) Pack {
   __device__ __forceinline__ static Pack load(const char* aligned) { return *reinterpret_cast<const Pack*>(aligned); }
   __device__ __forceinline__ void store(char* aligned) const { *reinterpret_cast<Pack*>(aligned) = *this; }
 
-  // Loads from `shift` bytes (below 16) past an aligned address, touching up to 8 bytes beyond the pack. The
-  // address takes care of 8 bytes of the shift and a funnel shift of up to 3. Registers cannot be indexed, so the
-  // caller says whether there are 4.
+  // Loads from `shift` % 8 bytes past a multiple of 8, touching up to 8 bytes beyond the pack. A funnel shift takes
+  // care of up to 3 of them. Registers cannot be indexed, so the caller says whether there are 4.
   template <int kWordShift>
   __device__ __forceinline__ static Pack load_shifted(const char* aligned, int shift) {
     std::uint32_t window[kWords + 2];
 #pragma unroll
     for (int i = 0; i < kWords + 2; i += 2) {
-      const uint2 pair = reinterpret_cast<const uint2*>(aligned + (shift & 8))[i / 2];
+      const uint2 pair = reinterpret_cast<const uint2*>(aligned)[i / 2];
       window[i] = pair.x;
       window[i + 1] = pair.y;
     }
@@ -173,15 +172,16 @@ struct alignas(kCols* T::kBytes < 16 ? 8 : 16) Pack {
     return pack;
   }
 
-  // Calls `body` with a function that loads a pack from `shift` bytes past an aligned address.
+  // Calls `body` with load(at), which gives the pack at `aligned` + `shift` + at in shared memory. The shift is below
+  // 16, and `at` keeps the alignment.
   template <class Body>
-  __device__ __forceinline__ static void with_loader(int shift, Body body) {
-    if (shift == 0) {
-      body([](const char* aligned) { return load(aligned); });
-    } else if ((shift & 4) == 0) {
-      body([=](const char* aligned) { return load_shifted<0>(aligned, shift); });
+  __device__ __forceinline__ static void with_loader(int shift, const char* aligned, Body body) {
+    if (shift == 0) return body([=](int at) { return load(aligned + at); });
+    const char* from = ptx::keep(aligned + (shift & 8));
+    if ((shift & 4) == 0) {
+      body([=](int at) { return load_shifted<0>(from + at, shift); });
     } else {
-      body([=](const char* aligned) { return load_shifted<1>(aligned, shift); });
+      body([=](int at) { return load_shifted<1>(from + at, shift); });
     }
   }
 };

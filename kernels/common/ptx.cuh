@@ -24,10 +24,21 @@ __device__ inline std::uint64_t multiply_wide(std::uint32_t a, std::uint32_t b) 
   return product;
 }
 
+// The start of the 16 bytes that hold this one.
+__device__ inline const char* align_down(const char* global) {
+  return static_cast<char*>(__cvta_global_to_generic(reinterpret_cast<std::size_t>(global) & ~std::size_t{15}));
+}
+
 // The same value, which the compiler must then keep rather than derive again at each use.
 __device__ inline int keep(int value) {
   asm volatile("" : "+r"(value));
   return value;
+}
+
+// The same for a place in shared memory, whose address otherwise takes four instructions to find.
+__device__ inline char* keep(const char* shared) {
+  return static_cast<char*>(
+      __cvta_shared_to_generic(static_cast<unsigned>(keep(static_cast<int>(shared_address(shared))))));
 }
 
 // A shift and a mask. The intrinsic takes three instructions, and C++ makes the compiler carry floats as integers.
@@ -155,13 +166,15 @@ __device__ inline void send([[maybe_unused]] int rank, [[maybe_unused]] float2* 
       : "memory");
 }
 
-// Waits for the end of the phase with this parity; the first phase has parity 0.
+// A whole warp waits for the end of the phase with this parity; the first phase has parity 0. The vote tells the
+// compiler that its lanes leave together.
 __device__ inline void wait_mailbox([[maybe_unused]] Mailbox* mailbox, [[maybe_unused]] int parity) {
   ADDNORM_SM90_ASM(
       "{\n"
       ".reg .pred done;\n"
       "retry:\n"
       "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+      "vote.sync.all.pred done, done, -1;\n"
       "@!done bra retry;\n"
       "}" ::"r"(shared_address(mailbox)),
       "r"(parity)

@@ -66,19 +66,17 @@ class Span {
   // Span `index` of the tile that starts at `tile_start`. Without a row it is empty: it reads zeros and stores nothing.
   __device__ __forceinline__ Span(const RowLayout& layout, unsigned index, unsigned tile_start, bool has_row)
       : lane_(ptx::keep(static_cast<int>(threadIdx.x % kLanes))),
-        first_(ptx::keep(static_cast<int>(tile_start + index * layout.span_cols))),
+        first_(ptx::keep(static_cast<int>(tile_start + uniform<kLanes>(index) * layout.span_cols))),
         cols_(ptx::keep(has_row ? max(0, min(layout.span_cols, static_cast<int>(layout.cols - first_))) : 0)),
         inner_(first_ > 0 && static_cast<int>(layout.cols - first_) >= layout.span_cols + kThreadColsStep),
-        slots_(ptx::shared_memory() +
-               ptx::keep(layout.staging_start +
-                         static_cast<int>(kLanes < kWarpSize ? threadIdx.y
-                                                             : threadIdx.y * layout.warps + threadIdx.x / kWarpSize) *
+        slots_(ptx::keep(ptx::shared_memory() + layout.staging_start +
+                         (kLanes < kWarpSize ? threadIdx.y : threadIdx.y * layout.warps + threadIdx.x / kWarpSize) *
                              layout.span_bytes)) {}
 
   // The same columns, with slots that lie `bytes` further on.
   [[nodiscard]] __device__ __forceinline__ Span at_stage(int bytes, bool has_row) const {
     Span span = *this;
-    span.slots_ += bytes;
+    span.slots_ = ptx::keep(slots_ + bytes);
     span.cols_ = has_row ? cols_ : 0;
     return span;
   }
@@ -100,9 +98,12 @@ class Span {
 
   [[nodiscard]] __device__ __forceinline__ bool has_cols() const { return cols_ > 0; }
 
+  // True in one thread per row.
+  [[nodiscard]] __device__ __forceinline__ bool leads() const { return row_col(0) == 0 && has_cols(); }
+
   // Zeroes the values that lie past the span's end.
   __device__ __forceinline__ void clear_padding(Values& values) const {
-    if (cols_ == kLanes * V::kThreadCols) return;
+    if (is_full()) return;
 #pragma unroll
     for (int i = 0; i < V::kThreadCols; ++i) values[i] = holds(i) ? values[i] : 0.0F;
   }
@@ -114,6 +115,8 @@ class Span {
   // Starts to copy a stream into its slot. Then come ptx::commit_copies(), await_fetches() and read().
   __device__ __forceinline__ void fetch(const Operand& stream, const char* row) const {
     copy_in<typename V::Stream, false>(stream, row, slots_ + stream.slot);
+    // Without this, the compiler provides for a divided warp in all that follows.
+    if constexpr (!kAligned) __syncwarp();
   }
 
   // Calls use(i, pack) for the first value i of each of the thread's packs.
@@ -122,7 +125,7 @@ class Span {
     using T = typename V::Stream;
     const int offset = shift<T>(stream, row);
     trim<T>(stream.dtype, slots_ + stream.slot, offset);
-    load_packs<T, false>(stream.dtype, slots_ + stream.slot, offset, use);
+    load_packs<T, false>({row, stream.slot, offset, stream.dtype}, use);
   }
 
   // Calls use(i, value) for each of the thread's values.
@@ -135,41 +138,32 @@ class Span {
     copy_in<Parameter, true>(parameter, row, slots_ + parameter.slot);
   }
 
-  // Where a parameter's span can be read.
+  // Where an operand's span can be read: in a slot, or if that is kUnstaged, in the row itself.
   struct Source {
-    const char* start;
+    const char* row;
+    int slot;
     int shift;
     DType dtype;
   };
 
-  __device__ __forceinline__ Source locate_fetched(const Operand& parameter, const char* row) const {
-    const int offset = shift<Parameter>(parameter, row);
-    trim<Parameter>(parameter.dtype, slots_ + parameter.slot, offset);
-    return {slots_ + parameter.slot, offset, parameter.dtype};
+  __device__ __forceinline__ Source locate_fetched(const Operand& parameter, const char* row, int slot) const {
+    return {row, slot, shift<Parameter>(parameter, row), parameter.dtype};
   }
 
-  // One that was not fetched is read straight from the cache, or if its alignment forbids that, by way of the slot
-  // `scratch`, which must be free.
+  // The aligned kernel reads a parameter that was not fetched straight from the cache. The others fetch it now, into
+  // the slot `scratch`, which must be free.
   __device__ __forceinline__ Source locate(const Operand& parameter, const char* row, int scratch = 0) const {
-    const int offset = shift<Parameter>(parameter, row);
-    int slot = parameter.slot;
-    if (slot == kUnstaged) {
-      const bool direct = offset == 0 && contiguous<Parameter>(parameter) && cols_ % V::kPackCols == 0;
-      if (kAligned || !__any_sync(kAllLanes, !direct)) return {start(parameter, row), 0, parameter.dtype};
-      slot = scratch;
-      __syncwarp();
-      copy_in<Parameter, true>(parameter, row, slots_ + slot);
-      ptx::commit_copies();
-      await_fetches();
-    }
-    trim<Parameter>(parameter.dtype, slots_ + slot, offset);
-    return {slots_ + slot, offset, parameter.dtype};
+    if (kAligned || parameter.slot != kUnstaged) return locate_fetched(parameter, row, parameter.slot);
+    __syncwarp();
+    copy_in<Parameter, true>(parameter, row, slots_ + scratch);
+    ptx::commit_copies();
+    await_fetches();
+    return locate_fetched(parameter, row, scratch);
   }
 
   template <class Use>
   __device__ __forceinline__ void read(const Source& source, Use use) const {
-    load_packs<Parameter, true>(source.dtype, source.start, source.shift,
-                                [&](int i, const auto& pack) { pack.unpack(i, use); });
+    load_packs<Parameter, kAligned>(source, [&](int i, const auto& pack) { pack.unpack(i, use); });
   }
 
   // Keeps a thread's values in a slot, to spare their registers.
@@ -212,7 +206,7 @@ class Span {
   // The aligned kernel writes in the first half. The others fill `slot` there, and write only in the second.
   __device__ __forceinline__ void begin_store(const Operand& stream, char* row, const Values& values, int slot) const {
     if constexpr (!kAligned) __syncwarp();
-    char* target = kAligned ? start(stream, row) : slots_ + slot;
+    char* target = kAligned ? start<typename V::Stream>(stream, row) : slots_ + slot;
     with_type<typename V::Stream>(stream.dtype, [&]<class U>(U) {
 #pragma unroll
       for (int i = 0; i < V::kThreadCols; i += V::kPackCols) {
@@ -253,14 +247,20 @@ class Span {
   template <class T>
   static constexpr int kMostChunks = (V::kThreadCols * T::kBytes + kChunkBytes - 1) / kChunkBytes;
 
+  [[nodiscard]] __device__ __forceinline__ bool is_full() const { return cols_ == kLanes * V::kThreadCols; }
+
   template <class T>
   __device__ __forceinline__ static bool contiguous(const Operand& operand) {
     return V::kAccess != Access::general || operand.col_stride.bytes() == bytes_of<T>(operand.dtype);
   }
 
-  template <class Byte>
+  template <class T, class Byte>
   __device__ __forceinline__ Byte* start(const Operand& operand, Byte* row) const {
-    return row + times(static_cast<Index>(first_), operand.col_stride);
+    if constexpr (V::kAccess != Access::general && !std::is_same_v<T, F32Or<typename V::Stream>>) {
+      return row + std::size_t{first_} * T::kBytes;
+    } else {
+      return row + times(static_cast<Index>(first_), operand.col_stride);
+    }
   }
 
   [[nodiscard]] __device__ __forceinline__ float4& parking(int slot, int i) const {
@@ -280,56 +280,65 @@ class Span {
     return static_cast<int>(reinterpret_cast<std::uintptr_t>(row) % kChunkBytes);
   }
 
-  __device__ __forceinline__ static void copy_element(char* to, const char* from, int size) {
+  // Copies an element, or without one, a zero.
+  __device__ __forceinline__ static void copy_element(char* to, const char* from, int size, bool exists = true) {
     if (size == 1) {
       *to = *from;
     } else if (size == 2) {
-      *reinterpret_cast<std::uint16_t*>(to) = from != nullptr ? *reinterpret_cast<const std::uint16_t*>(from) : 0;
+      *reinterpret_cast<std::uint16_t*>(to) = exists ? *reinterpret_cast<const std::uint16_t*>(from) : 0;
     } else {
-      *reinterpret_cast<std::uint32_t*>(to) = from != nullptr ? *reinterpret_cast<const std::uint32_t*>(from) : 0;
+      *reinterpret_cast<std::uint32_t*>(to) = exists ? *reinterpret_cast<const std::uint32_t*>(from) : 0;
     }
   }
 
-  // Fills the slot with the span and then zeros, but for the rest of the span's last chunk: see trim().
-  template <class T, bool kReused>
+  // Starts to copy a thread's chunks, the first of them `own` bytes into the slot, whose contents stop at `end`.
+  // `bytes_of_chunk(left, at)` says how much to take of the one `at` bytes on, if `left` bytes are left at the first.
+  // With `one_more`, the first lane adds the chunk that a shifted span runs into.
+  template <class T, bool kReused, class Bytes>
+  __device__ __forceinline__ static void copy_chunks(int size, const char* source, char* slot, int own, int end,
+                                                     bool one_more, Bytes bytes_of_chunk) {
+    const char* from =
+        kAligned ? source + static_cast<unsigned>(own) : ptx::align_down(source + static_cast<unsigned>(own));
+    char* to = slot + own;
+    constexpr int kHalvesBytes = kLanes * V::kThreadCols * 2;
+    const int span_bytes = size == 2 ? kHalvesBytes : 2 * kHalvesBytes;
+#pragma unroll
+    for (int at = 0; at < kLanes * V::kThreadCols * T::kBytes; at += kLanes * kChunkBytes) {
+      if (at == kHalvesBytes && size == 2) break;
+      ptx::copy_async<kReused>(to + at, from + at, bytes_of_chunk(end - own, at));
+    }
+    if (one_more && own == 0)
+      ptx::copy_async<kReused>(to + span_bytes, from + span_bytes, bytes_of_chunk(end, span_bytes));
+  }
+
+  // Fills the slot with the span and then zeros. For a stream, that leaves the rest of its last chunk to trim().
+  template <class T, bool kParameter>
   __device__ __forceinline__ void copy_in(const Operand& operand, const char* row, char* slot) const {
+    const char* source = start<T>(operand, row);
     const int size = bytes_of<T>(operand.dtype);
     const int offset = shift<T>(operand, row);
-    const int end = cols_ > 0 ? offset + cols_ * size : 0;
-    const int per_lane = V::kThreadCols * size / kChunkBytes;
-    const char* source = start(operand, row);
+    const int end = kAligned || cols_ > 0 ? offset + cols_ * size : 0;
     const int own = lane_ * kChunkBytes;
 
-    // Whole chunks will do if what they hold besides the span is the operand's too.
+    // Whole chunks will do for a stream if what they hold besides the span is the operand's too.
     const bool inner_row = reinterpret_cast<std::uintptr_t>(row) - operand.inner_rows_start < operand.inner_rows_bytes;
-    if (kAligned || (contiguous<T>(operand) && (inner_ || inner_row || (offset | end) % kChunkBytes == 0))) {
-      const auto copy_chunk = [&](int k) {
-        const int at = k * kLanes * kChunkBytes;
-        ptx::copy_async<kReused>(slot + own + at, source - offset + static_cast<unsigned>(own) + at,
-                                 at < end - own ? kChunkBytes : 0);
-      };
-#pragma unroll
-      for (int k = 0; k < kMostChunks<T>; ++k) {
-        if (k == per_lane) break;
-        copy_chunk(k);
-      }
-      if (!kAligned && lane_ == 0) copy_chunk(per_lane);
-      return;
+    const bool whole = kParameter ? (offset | end) % kChunkBytes == 0 : inner_ || inner_row;
+    if (kAligned || (contiguous<T>(operand) && whole)) {
+      return copy_chunks<T, kParameter>(size, source, slot, own, end, !kAligned && !kParameter,
+                                        [](int left, int at) { return at < left ? kChunkBytes : 0; });
     }
 
     // A chunk can be cut short at its end, but not at its start: there, elements go one by one.
     int singly = kLanes * V::kThreadCols;
     if (contiguous<T>(operand)) {
-      const bool cut = offset != 0 && first_ == 0;
-      singly = cut ? (kChunkBytes - offset) / size : 0;
-#pragma unroll 1
-      for (int at = own + (cut ? kChunkBytes : 0); at <= per_lane * kLanes * kChunkBytes; at += kLanes * kChunkBytes) {
-        ptx::copy_async<kReused>(slot + at, source - offset + at, max(0, min(end - at, kChunkBytes)));
-      }
+      copy_chunks<T, kParameter>(size, source, slot, own + (-offset & kChunkBytes), end, false,
+                                 [](int left, int at) { return max(0, min(left - at, kChunkBytes)); });
+      if (offset == 0) return;
+      singly = (kChunkBytes - offset) / size;
     }
 #pragma unroll 1
     for (int i = lane_; i < singly; i += kLanes) {
-      copy_element(slot + offset + i * size, i < cols_ ? source + times(Index{i}, operand.col_stride) : nullptr, size);
+      copy_element(slot + offset + i * size, source + times(Index{i}, operand.col_stride), size, i < cols_);
     }
   }
 
@@ -337,7 +346,6 @@ class Span {
   template <class T>
   __device__ __forceinline__ void trim(DType dtype, char* slot, int offset) const {
     if constexpr (!kAligned) {
-      if (kLanes == kWarpSize && cols_ == kLanes * V::kThreadCols) return;  // Nobody reads that far.
       const int end = offset + cols_ * bytes_of<T>(dtype);
 #pragma unroll
       for (int k = 0; k < (kLanes < 8 ? 2 : 1); ++k) {
@@ -352,32 +360,37 @@ class Span {
   template <class T>
   __device__ __forceinline__ void copy_out(const Operand& operand, char* row, const char* slot) const {
     const int size = bytes_of<T>(operand.dtype);
-    char* target = start(operand, row);
+    char* target = start<T>(operand, row);
     const int bytes = cols_ * size;
     const int head = contiguous<T>(operand) ? min(bytes, -shift<T>(operand, row) & (kChunkBytes - 1)) : bytes;
     const int body = (bytes - head) & -kChunkBytes;
     const int own = lane_ * kChunkBytes;
     using Chunk = Pack<BF16, kChunkBytes / BF16::kBytes>;  // Any type whose loader shifts within a word.
-    Chunk::with_loader(head, [&](auto load) {
+    char* chunks = target + static_cast<unsigned>(head + own);
+    Chunk::with_loader(head, slot + own, [&](auto load) {
 #pragma unroll
       for (int k = 0; k < kMostChunks<T>; ++k) {
         const int at = k * kLanes * kChunkBytes;
         if (k * kChunkBytes >= V::kThreadCols * size) break;
-        if (at < body - own) load(slot + own + at).store(target + static_cast<unsigned>(head + own) + at);
+        if (at < body - own) load(at).store(chunks + at);
       }
     });
 #pragma unroll 1
-    for (int edge = lane_ * size; edge < bytes - body; edge += kLanes * size) {
+    for (int first = 0; V::kAccess == Access::general || first < 2 * kChunkBytes; first += kLanes * size) {
+      const int edge = first + lane_ * size;
+      if (edge >= bytes - body) break;
       const int at = edge < head ? edge : edge + body;
-      copy_element(target + (contiguous<T>(operand) ? at : (at >> size / 2) * operand.col_stride.bytes()), slot + at,
-                   size);
+      copy_element(contiguous<T>(operand) ? target + static_cast<unsigned>(at)
+                                          : target + (at >> size / 2) * operand.col_stride.bytes(),
+                   slot + at, size);
     }
   }
 
-  // kUnpadded: the source may end with the span. Loading depends on the size and the shift, and using on the type, so
-  // the two are kept apart to spare code; in batches, to spare registers.
-  template <class T, bool kUnpadded, class Use>
-  __device__ __forceinline__ void load_packs(DType dtype, const char* source, int offset, Use use) const {
+  // Loading depends on the size and the shift, and using on the type, so the two are kept apart to spare code; in
+  // batches, to spare registers.
+  template <class T, bool kMayBeUnstaged, class Use>
+  __device__ __forceinline__ void load_packs(const Source& source, Use use) const {
+    const DType dtype = source.dtype;
     with_size(T{}, dtype, [&]<class Sized>(Sized) {
       using Raw = Pack<std::conditional_t<Sized::kBytes == 4, F32, BF16>, V::kPackCols>;
       constexpr int kBatchCols = (V::kAccess == Access::general ? 32 : 64) / Sized::kBytes;
@@ -390,11 +403,15 @@ class Span {
             visit(i, batch[(i - first) / V::kPackCols]);
           }
         };
-        Raw::with_loader(offset, [&](auto load) {
-          for_each_pack([&](int i, Raw& raw) {
-            raw = !kUnpadded || offset != 0 || holds(i) ? load(pack_at<Sized>(source, i)) : Raw{};
+        if (!kMayBeUnstaged || source.slot != kUnstaged) {
+          Raw::with_loader(source.shift, pack_at<Sized>(slots_ + source.slot, 0), [&](auto load) {
+            for_each_pack([&](int i, Raw& raw) { raw = load(i * kLanes * Sized::kBytes); });
           });
-        });
+        } else if (const char* from = source.row + std::size_t{first_} * Sized::kBytes; is_full()) {
+          for_each_pack([&](int i, Raw& raw) { raw = Raw::load(pack_at<Sized>(from, i)); });
+        } else {
+          for_each_pack([&](int i, Raw& raw) { raw = holds(i) ? Raw::load(pack_at<Sized>(from, i)) : Raw{}; });
+        }
         with_type<Sized>(
             dtype, [&]<class U>(U) { for_each_pack([&](int i, const Raw& raw) { use(i, raw.template as<U>()); }); });
       }

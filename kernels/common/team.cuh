@@ -13,16 +13,30 @@ namespace addnorm::detail {
 
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
-// Two sums over each group of kLanes lanes, in all of its lanes. Each half of the group finishes one of them.
+// A value that is the same in all of a span's lanes. Where that is a whole warp, the compiler learns so, and need not
+// provide for lanes that part ways over it.
+template <int kLanes>
+__device__ __forceinline__ unsigned uniform(unsigned value) {
+  return kLanes == kWarpSize ? __shfl_sync(kAllLanes, value, 0) : value;
+}
+
+// Two sums over each group of kLanes lanes, in all of its lanes.
 template <int kLanes>
 __device__ __forceinline__ float2 sum_lanes(float2 terms) {
-  constexpr int kHalf = kLanes / 2;
-  using Reduce = cub::WarpReduce<float, kHalf>;
+  constexpr int kReduced = kLanes == kWarpSize ? kLanes : kLanes / 2;
+  using Reduce = cub::WarpReduce<float, kReduced>;
   typename Reduce::TempStorage unused;  // Powers of two reduce by shuffles alone.
-  const bool upper = (threadIdx.x & kHalf) != 0;
-  const float received = __shfl_xor_sync(kAllLanes, upper ? terms.x : terms.y, kHalf);
-  const float total = Reduce(unused).Sum((upper ? terms.y : terms.x) + received);
-  return {__shfl_sync(kAllLanes, total, 0, kLanes), __shfl_sync(kAllLanes, total, kHalf, kLanes)};
+  if constexpr (kReduced == kLanes) {
+    const float2 totals{Reduce(unused).Sum(terms.x), Reduce(unused).Sum(terms.y)};
+    return {__shfl_sync(kAllLanes, totals.x, 0), __shfl_sync(kAllLanes, totals.y, 0)};
+  } else {
+    // Each half of the group finishes one sum. A whole warp would lose more by that than it gains, as shuffles by
+    // part of a warp have their masks checked.
+    const bool upper = (threadIdx.x & kReduced) != 0;
+    const float received = __shfl_xor_sync(kAllLanes, upper ? terms.x : terms.y, kReduced);
+    const float total = Reduce(unused).Sum((upper ? terms.y : terms.x) + received);
+    return {__shfl_sync(kAllLanes, total, 0, kLanes), __shfl_sync(kAllLanes, total, kReduced, kLanes)};
+  }
 }
 
 // The largest value, or a NaN, over each group of `lanes` lanes, in all of its lanes.

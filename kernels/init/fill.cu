@@ -55,10 +55,10 @@ struct Piece {
     const int skipped = (begin + head) * T::kBytes;
     const char* source = slot + (skipped & -kChunkBytes);
     char* target = start + head * T::kBytes;
-    Chunk::with_loader(skipped & (kChunkBytes - 1), [&](auto load) {
+    Chunk::with_loader(skipped & (kChunkBytes - 1), source, [&](auto load) {
 #pragma unroll 1
       for (unsigned at = lane * kChunkBytes; at < static_cast<unsigned>(body * T::kBytes); at += lanes * kChunkBytes) {
-        load(source + at).store(target + at);
+        load(static_cast<int>(at)).store(target + at);
       }
     });
 #pragma unroll 1

@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(backward_block_threads(V::kAccess, V::kThreadC
     const auto rows = static_cast<Index>(a.group_rows.value);
     const auto row_step = static_cast<Index>(a.partitions.value * blockDim.y);
 
-    const Index first_row = partition * blockDim.y + threadIdx.y;
+    const Index first_row = partition * blockDim.y + uniform<V::kLanes>(threadIdx.y);
     const StatisticsReader<V> statistics(a, group);
 
     Columns<V> columns;

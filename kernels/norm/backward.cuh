@@ -58,6 +58,7 @@ class StatisticsReader {
     first_ = group.in(operand);
     step_ = operand.step;
     rows_ = lane() < 2 && operand.data != nullptr ? static_cast<Index>(a.group_rows.value) : 0;
+    if constexpr (sizeof(Index) == sizeof(int)) rows_ = ptx::keep(rows_);
   }
 
   // Apart from share(), so that it can start a row ahead.

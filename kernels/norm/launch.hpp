@@ -41,10 +41,11 @@ constexpr bool has_resident_kernel(const KernelChoice& k) {
   return k.thread_cols >= (k.lanes == kWarpSize ? 24 : kMaxThreadCols);
 }
 
-// A fused kernel is several times the code, so it specialises only for 16-bit rows of over 256 aligned columns.
+// A fused kernel is several times the code, so it specialises only for 16-bit rows of over 256 aligned columns, or over
+// 512 others.
 constexpr bool has_fused_kernel(const KernelChoice& k) {
   if (k.access == Access::general) return k.thread_cols == kMaxThreadCols;
-  return k.access == Access::aligned && k.dtype != DType::f32 && k.lanes >= 16 &&
+  return k.dtype != DType::f32 && k.lanes >= (k.access == Access::aligned ? 16 : kWarpSize) &&
          k.thread_cols >= (k.lanes == kWarpSize ? 24 : kMaxThreadCols);
 }
 
@@ -81,6 +82,7 @@ struct ForwardArgs {
   bool round_normalized;
   bool round_weighted;
   bool zero_centered_weight;
+  bool shares_parameters;  // A block's first team fetches the weight and the bias for all. Not in the aligned kernel.
 };
 
 // What the gradient of a streamed row needs to know about the whole row.
@@ -117,7 +119,7 @@ inline constexpr int kDropoutGroupCols = 8;  // One Philox call gives eight 16-b
 
 struct Dropout {
   RngArgs rng;
-  std::uint32_t threshold;  // In the high half. A draw below it is dropped; if it is 0, there is no dropout.
+  std::uint32_t threshold;  // In both halves. A draw below it is dropped; if it is 0, there is no dropout.
   float scale;
 };
 

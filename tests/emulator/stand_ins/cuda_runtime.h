@@ -43,6 +43,12 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   return result;
 }
 
+inline unsigned __vibmax_u16x2(unsigned a, unsigned b, bool* a_has_high, bool* a_has_low) {
+  *a_has_high = a >> 16 >= b >> 16;
+  *a_has_low = (a & 0xffffU) >= (b & 0xffffU);
+  return ((*a_has_high ? a : b) & 0xffff0000U) | ((*a_has_low ? a : b) & 0xffffU);
+}
+
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return static_cast<unsigned>((std::uint64_t{high} << 32 | low) >> shift % 32);
 }

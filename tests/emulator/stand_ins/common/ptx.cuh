@@ -24,6 +24,9 @@ using emulator::wait_mailbox;
 inline std::uint64_t multiply_wide(std::uint32_t a, std::uint32_t b) { return std::uint64_t{a} * b; }
 
 inline int keep(int value) { return value; }
+inline char* keep(const char* shared) { return const_cast<char*>(shared); }
+
+inline const char* align_down(const char* global) { return global - reinterpret_cast<std::uintptr_t>(global) % 16; }
 
 inline float2 unpack_bf16(std::uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
