@@ -48,44 +48,68 @@ std::int64_t chunks_per_row(const View& x) {
   return std::max<std::int64_t>(0, x.shape[kColAxis] * x.element_bytes - longest_head) / kChunkBytes;
 }
 
+// `per_row` pieces in each row, `step` bytes apart from `start` bytes into it.
+Sequence make_sequence(const View& x, std::int64_t per_row, std::int64_t start, std::int64_t step) {
+  const auto fits = [](std::int64_t value) { return value >= 0 && value <= INT32_MAX; };
+  Sequence sequence{.step = step};
+  sequence.jumps.fill({make_divisor(std::max<std::int64_t>(per_row, 1)), 0});
+  if (per_row == 0) return sequence;
+  sequence.first = x.data + start;
+  std::int64_t period = per_row;
+  std::int64_t span = per_row * step;
+  bool is_short = fits(step);
+  for (int axis = kColAxis - 1; axis >= 0 && x.shape[axis] > 1; --axis) {
+    sequence.jumps[sequence.rank++] = {make_divisor(period), x.strides[axis] - span};
+    is_short = is_short && fits(x.strides[axis] - span);
+    period *= x.shape[axis];
+    span = x.shape[axis] * x.strides[axis];
+  }
+  if (!is_short || !fits(period)) sequence.rank = kLongIndex;
+  return sequence;
+}
+
 Pieces cut(const View& x) {
-  const RowSpace space(x.shape);
   const std::int64_t rows = row_count(x.shape);
   const std::int64_t chunk_cols = kChunkBytes / x.element_bytes;
-  std::int64_t per_row = chunks_per_row(x);
-  // Reasoned from instruction counts: a chunk that is left over costs as much as finding 32 chunks one by one. Parts of
-  // one chunk would read half sectors, and a single row needs no finding.
-  const bool in_parts = rows > 1 && per_row >= 2 * kBatchChunks && per_row % kBatchChunks * 32 <= per_row;
-  if (in_parts) per_row -= per_row % kBatchChunks;
-  const std::int64_t units = in_parts ? per_row / kBatchChunks : per_row;
-  const std::int64_t leftovers = x.shape[kColAxis] - per_row * chunk_cols;
-  const std::int64_t tail = rows * per_row % kTileChunks * chunk_cols;
-  return {.data = x.data,
-          .rows = space.axes(),
-          .strides = space.strides(x),
-          .col_stride = x.strides[kColAxis],
-          .part_bytes = in_parts ? units * kChunkBytes : 0,
-          .units_per_row = make_divisor(std::max<std::int64_t>(units, 1)),
-          .leftovers_per_row = make_divisor(std::max<std::int64_t>(leftovers, 1)),
-          .chunked_cols = per_row * chunk_cols,
-          .tiles = rows * per_row / kTileChunks,
-          .tail = tail,
-          .loose = tail + rows * leftovers,
-          .short_index = space.axes().rank <= 2 && element_count(x.shape) <= INT32_MAX &&
-                         std::ranges::max(x.strides) <= UINT32_MAX};
+  const std::int64_t tile_size = kTileChunks * chunk_cols;
+  const std::int64_t per_row = chunks_per_row(x);
+  const std::int64_t leftovers_per_row = x.shape[kColAxis] - per_row * chunk_cols;
+  const std::int64_t in_chunks = rows * per_row * chunk_cols;
+  const std::int64_t leftovers = rows * leftovers_per_row;
+  Sequence chunks = make_sequence(x, per_row, kChunkBytes - 1, kChunkBytes);
+  if (rows == 1) chunks.rank = 0;  // However many there are, they need no finding.
+  return {.chunks = chunks,
+          .leftovers = make_sequence(x, leftovers_per_row, 0, x.strides[kColAxis]),
+          .skipped_bytes = per_row * kChunkBytes,
+          .chunk_tiles = static_cast<std::uint32_t>(in_chunks / tile_size),
+          .tiles = static_cast<std::uint32_t>(in_chunks / tile_size + leftovers / tile_size),
+          .chunk_singles = static_cast<int>(in_chunks % tile_size),
+          .singles = static_cast<unsigned>(in_chunks % tile_size + leftovers % tile_size)};
+}
+
+float round_down(double value) {
+  const auto nearest = static_cast<float>(value);
+  return nearest > value ? std::nextafter(nearest, -INFINITY) : nearest;
 }
 
 Binning plan_binning(const Histogram& histogram) {
-  if (histogram.bins == 0) return {};
-  // Reasoned, not measured: with a copy per lane up to here, two blocks still fit an A100's SM.
+  const int bins = histogram.bins;
+  if (bins == 0) return {.high = INFINITY};
+  // Reasoned, not measured: with a copy per lane up to here, and half as many slots again, two blocks still fit an
+  // A100's SM.
   constexpr int kBinsWithAllCopies = 256;
-  const double exact = double{kBinStep} * histogram.bins / (double{histogram.high} - histogram.low);
-  const auto scale = static_cast<float>(exact);
-  return {.bins = histogram.bins,
-          .copies = kWarpSize / static_cast<int>(std::bit_ceil<unsigned>(ceil_div(histogram.bins, kBinsWithAllCopies))),
-          .low = histogram.low,
+  const double width = double{histogram.high} - histogram.low;
+  const float scale = round_down(-double{kSlotStep} * bins / width);
+  const double bins_below_zero = histogram.low * (scale / double{kSlotStep});  // Exact.
+  const bool zero_is_edge = bins_below_zero == std::clamp<double>(std::floor(bins_below_zero), 0, bins);
+  return {.bins = bins,
+          .slots = 2 + bins + bins / 2,
+          .copies = kWarpSize / static_cast<int>(std::bit_ceil<unsigned>(ceil_div(bins, kBinsWithAllCopies))),
           .high = histogram.high,
-          .scale = scale < exact ? std::nextafter(scale, INFINITY) : scale};
+          .reach = round_down(histogram.high + width / 2),
+          .edge = zero_is_edge ? 0 : histogram.low,
+          .scale = scale,
+          .origin = 1 - kSlotStep * static_cast<float>(1 + (zero_is_edge ? bins_below_zero : 0))};
 }
 
 std::int64_t count_blocks(std::int64_t useful, std::int64_t elements, int sms) {
@@ -103,7 +127,7 @@ Plan plan(const StatisticsCall& call, const View& x, int sms) {
     elements = element_count(distinct.shape);
   }
   const std::int64_t useful = std::max(ceil_div<std::int64_t>(pieces.tiles, kThreads / kWarpSize),
-                                       ceil_div<std::int64_t>(pieces.loose, kThreads * kLooseBatch));
+                                       ceil_div<std::int64_t>(pieces.singles, kThreads));
   const auto blocks = static_cast<int>(count_blocks(useful, elements, sms));
   auto* summaries =
       reinterpret_cast<Summary*>(round_up(reinterpret_cast<std::uintptr_t>(call.workspace.data), alignof(Summary)));
@@ -119,7 +143,7 @@ Plan plan(const StatisticsCall& call, const View& x, int sms) {
 }
 
 std::size_t workspace_bytes(int bins, int sms) {
-  const std::size_t per_block = sizeof(Summary) + (bins > 0 ? bins + kExtraSlots : 0) * sizeof(std::uint32_t);
+  const std::size_t per_block = sizeof(Summary) + bins * sizeof(std::uint32_t);
   return count_blocks(INT64_MAX, kMaxElements, sms) * per_block + alignof(Summary) - 1;
 }
 

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "common/element.cuh"
+#include "common/ptx.cuh"
 #include "stats/pieces.cuh"
 
 namespace addnorm::detail::stats {
@@ -17,95 +18,142 @@ namespace addnorm::detail::stats {
 struct Range {
   float min;
   float max;
+
+  [[nodiscard]] __device__ __forceinline__ float largest_size() const { return fmaxf(-min, max); }
+
+  // False if an element is not finite, or so large that a Pair may have taken it for that.
+  [[nodiscard]] __device__ __forceinline__ bool is_reliable() const { return largest_size() < 0x1p120F; }
 };
 
-// 16-bit elements are compared two at a time. bf16 goes through the fp16 instructions too, which every GPU has: both
-// types order their bits alike. So the answers hold only for finite elements below 2^121, where fp16's NaNs begin.
+// Two neighbouring elements, and how they are compared. 16-bit ones take one instruction for both. bf16 goes through
+// the fp16 instructions too, which every GPU has: both types order their bits alike. It then looks infinite at
+// 2^121, and like a NaN above.
 template <class T>
-struct Batch {
-  static constexpr int kSize = kBatchChunks * kChunkBytes / T::kBytes;
-  static constexpr int kChunkCols = kSize / kBatchChunks;
-  static constexpr bool kPaired = T::kBytes == 2;
+struct Pair {
+  __half2 bits;
 
-  Pack<T, kChunkCols> chunks[kBatchChunks];
-  float values[kSize];
-
-  __device__ __forceinline__ explicit Batch(const Slot& slot) {
-#pragma unroll
-    for (int k = 0; k < kBatchChunks; ++k) {
-      chunks[k] = Pack<T, kChunkCols>::load(slot.chunk(k));
-      chunks[k].unpack(k * kChunkCols, [&](int i, float value) { values[i] = value; });
-    }
-  }
-
-  [[nodiscard]] __device__ __forceinline__ Range range() const {
-    if constexpr (kPaired) {
-      __half2 low = pair(0);
-      __half2 high = low;
-#pragma unroll
-      for (int i = 1; i < kSize / 2; ++i) {
-        low = __hmin2(low, pair(i));
-        high = __hmax2(high, pair(i));
-      }
-      const float2 lows = widen(low);
-      const float2 highs = widen(high);
-      return {fminf(lows.x, lows.y), fmaxf(highs.x, highs.y)};
-    } else {
-      Range range{values[0], values[0]};
-#pragma unroll
-      for (int i = 1; i < kSize; ++i) range = {fminf(range.min, values[i]), fmaxf(range.max, values[i])};
-      return range;
-    }
-  }
-
-  [[nodiscard]] __device__ __forceinline__ int count_zeros() const {
-    if constexpr (kPaired) {
-      return count_pairs([](const __half2& x) { return __heq2_mask(x, __half2_raw{0, 0}); });
-    } else {
-      return count([](float x) { return x == 0; });
-    }
-  }
-
-  [[nodiscard]] __device__ __forceinline__ int count_beyond(float limit) const {
-    if constexpr (kPaired) {
-      // An element exceeds the limit just if it exceeds the last value of its type that does not.
-      const unsigned short bits =
-          std::is_same_v<T, F16> ? __half_raw(__float2half_rd(limit)).x : __float_as_uint(limit) >> 16;
-      return count_pairs([=](const __half2& x) { return __hgt2_mask(__habs2(x), __half2_raw{bits, bits}); });
-    } else {
-      return count([=](float x) { return fabsf(x) > limit; });
-    }
-  }
-
- private:
-  [[nodiscard]] __device__ __forceinline__ __half2 pair(int i) const {
+  __device__ __forceinline__ static Pair at(const std::uint32_t* word) {
     __half2_raw raw;
-    memcpy(&raw, &chunks[i / (kChunkCols / 2)].words[i % (kChunkCols / 2)], sizeof raw);
-    return raw;
+    memcpy(&raw, word, sizeof raw);
+    return {raw};
   }
 
-  __device__ __forceinline__ static float2 widen(__half2_raw raw) {
+  // An element exceeds the limit just if it exceeds the last value of its type that does not.
+  __device__ __forceinline__ static Pair limit(float value) {
+    const std::uint32_t bits = __float_as_uint(value);
+    const std::uint32_t cut =
+        std::is_same_v<T, F16> ? __half_raw(__float2half_rd(value)).x : (value < 0 ? bits + 0xffff : bits) >> 16;
+    // Past fp16's infinity, bf16's bits would be unordered.
+    const std::uint32_t word = ptx::keep(static_cast<int>(((cut & 0x8000) | min(cut & 0x7fff, 0x7c00U)) * 0x10001));
+    return at(&word);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ float2 values() const {
+    const __half2_raw raw = bits;
     std::uint32_t word;
     memcpy(&word, &raw, sizeof word);
     return T::unpack(&word);
   }
 
-  template <class Test>
-  [[nodiscard]] __device__ __forceinline__ int count(Test test) const {
-    int hits = 0;
-#pragma unroll
-    for (const float value : values) hits += test(value) ? 1 : 0;
-    return hits;
+  [[nodiscard]] __device__ __forceinline__ Pair size() const { return {__habs2(bits)}; }
+  [[nodiscard]] __device__ __forceinline__ Pair swapped() const { return {__lowhigh2highlow(bits)}; }
+  [[nodiscard]] __device__ __forceinline__ Pair least(Pair other) const { return {__hmin2_nan(bits, other.bits)}; }
+  [[nodiscard]] __device__ __forceinline__ Pair most(Pair other) const { return {__hmax2_nan(bits, other.bits)}; }
+
+  // Terms of a sum that total() turns into a count. A half that passes gives 0xffff, and taking those masks away leaves
+  // low + 2^16 * (high - low). The product adds 2 * low to the upper half.
+  [[nodiscard]] __device__ __forceinline__ unsigned exceeding(Pair limit) const {
+    return -__hgt2_mask(bits, limit.bits);
+  }
+  __device__ __forceinline__ static int total(unsigned sum) { return static_cast<int>(sum * 0x20001 >> 16); }
+};
+
+template <>
+struct Pair<F32> {
+  float x;
+  float y;
+
+  __device__ __forceinline__ static Pair at(const std::uint32_t* words) {
+    return {__uint_as_float(words[0]), __uint_as_float(words[1])};
+  }
+  __device__ __forceinline__ static Pair limit(float value) { return {value, value}; }
+
+  [[nodiscard]] __device__ __forceinline__ float2 values() const { return {x, y}; }
+  [[nodiscard]] __device__ __forceinline__ Pair size() const { return {fabsf(x), fabsf(y)}; }
+  [[nodiscard]] __device__ __forceinline__ Pair swapped() const { return {y, x}; }
+  [[nodiscard]] __device__ __forceinline__ Pair least(Pair other) const {
+    return {ptx::min_or_nan(x, other.x), ptx::min_or_nan(y, other.y)};
+  }
+  [[nodiscard]] __device__ __forceinline__ Pair most(Pair other) const {
+    return {ptx::max_or_nan(x, other.x), ptx::max_or_nan(y, other.y)};
   }
 
-  // The test gives 0xffff in each half that passes. Taking those masks away leaves low + 2^16 * (high - low).
-  template <class Test>
-  [[nodiscard]] __device__ __forceinline__ int count_pairs(Test test) const {
-    unsigned hits = 0;
-#pragma unroll
-    for (int i = 0; i < kSize / 2; ++i) hits -= test(pair(i));
-    return static_cast<int>((2 * hits + (hits >> 16)) & 0xffff);
+  [[nodiscard]] __device__ __forceinline__ unsigned exceeding(Pair limit) const {
+    return (x > limit.x ? 1 : 0) + (y > limit.y ? 1 : 0);
   }
+  __device__ __forceinline__ static int total(unsigned sum) { return static_cast<int>(sum); }
+};
+
+template <class T>
+class Batch {
+ public:
+  static constexpr int kSize = kTileSize<T> / kWarpSize;
+
+  __device__ __forceinline__ explicit Batch(const Slot<T>& slot) {
+#pragma unroll
+    for (int k = 0; k < kBatchChunks; ++k) chunks_[k] = Chunk::load(slot.chunk(k));
+  }
+
+  __device__ __forceinline__ void unpack(float (&values)[kSize]) const {
+#pragma unroll
+    for (int k = 0; k < kBatchChunks; ++k) chunks_[k].unpack(k * kChunkCols, [&](int i, float x) { values[i] = x; });
+  }
+
+  // Both ends are NaN if an element is.
+  [[nodiscard]] __device__ __forceinline__ Range range() const {
+    Pair<T> low = pair(0);
+    Pair<T> high = low;
+    for_each_pair([&](Pair<T> x) { low = low.least(x), high = high.most(x); }, 1);
+    return {low.least(low.swapped()).values().x, high.most(high.swapped()).values().x};
+  }
+
+  // Under half of the cost of counting them.
+  [[nodiscard]] __device__ __forceinline__ bool has_zeros() const {
+    Pair<T> least = pair(0).size();
+    for_each_pair([&](Pair<T> x) { least = least.least(x.size()); }, 1);
+    return least.least(least.swapped()).values().x == 0;
+  }
+
+  // How many elements have x > limit.
+  [[nodiscard]] __device__ __forceinline__ int count_above(Pair<T> limit) const {
+    unsigned sum = 0;
+    for_each_pair([&](Pair<T> x) { sum += x.exceeding(limit); });
+    return Pair<T>::total(sum);
+  }
+
+  // How many have |x| > limit.
+  [[nodiscard]] __device__ __forceinline__ int count_beyond(Pair<T> limit) const {
+    unsigned sum = 0;
+    for_each_pair([&](Pair<T> x) { sum += x.size().exceeding(limit); });
+    return Pair<T>::total(sum);
+  }
+
+ private:
+  static constexpr int kChunkCols = kSize / kBatchChunks;
+  using Chunk = Pack<T, kChunkCols>;
+
+  template <class Use>
+  __device__ __forceinline__ void for_each_pair(Use use, int first = 0) const {
+#pragma unroll
+    for (int i = first; i < kSize / 2; ++i) use(pair(i));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Pair<T> pair(int i) const {
+    const int word = i * T::kBytes / 2;
+    return Pair<T>::at(&chunks_[word / Chunk::kWords].words[word % Chunk::kWords]);
+  }
+
+  Chunk chunks_[kBatchChunks];
 };
 
 }  // namespace addnorm::detail::stats

@@ -4,10 +4,9 @@
 
 #include <cuda_runtime.h>
 
-#include <cstdint>
+#include <bit>
 
 #include "common/ptx.cuh"
-#include "stats/batch.cuh"
 #include "stats/launch.hpp"
 
 namespace addnorm::detail::stats {
@@ -17,56 +16,59 @@ class BlockHistogram {
   // The whole block constructs it together.
   __device__ __forceinline__ explicit BlockHistogram(const Binning& binning) : binning_(binning) {
     if (!*this) return;
-    for (int i = static_cast<int>(threadIdx.x); i < slots() * binning.copies; i += kThreads) counters()[i] = 0;
+#pragma unroll 1
+    for (int i = 4 * static_cast<int>(threadIdx.x); i < binning.slots * binning.copies; i += 4 * kThreads) {
+      *reinterpret_cast<uint4*>(counters() + i) = {};
+    }
     __syncthreads();
   }
 
   __device__ __forceinline__ explicit operator bool() const { return binning_.bins > 0; }
 
-  // Finite values, all within `range`.
+  // Finite values, of which none exceeds `most`. Any above the range go to the last bin's slot or a later one.
   template <int kCount>
-  __device__ __forceinline__ void add(const float (&values)[kCount], Range range) const {
-    // Added to 2 and rounded down, a number of steps becomes the low bits of the sum.
-    constexpr float kShift = 2;
-    const unsigned first = __float_as_uint(kShift);
-    unsigned slots[kCount];
+  __device__ __forceinline__ void add(float (&values)[kCount], float most) const {
+    if (most > binning_.reach) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      slots[i] = __float_as_uint(__fmaf_rd(__fsub_rd(values[i], binning_.low), binning_.scale, kShift));
+      for (float& x : values) x = fminf(x, binning_.high);
     }
-    if (range.min < binning_.low || range.max > binning_.high) {
+    if (binning_.edge != 0) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        slots[i] = values[i] < binning_.low ? first + binning_.bins + kBelow : slots[i];
-        slots[i] = values[i] > binning_.high ? first + binning_.bins + kAbove : slots[i];
-      }
+      for (float& x : values) x = __fsub_rd(x, binning_.edge);
     }
-    // The one high bit of 2 falls off the product, so a counter's address is a single multiply-add.
-    const unsigned slot_bytes = binning_.copies * sizeof(unsigned);
-    char* own = reinterpret_cast<char*>(counters() + (threadIdx.x & (binning_.copies - 1)));
 #pragma unroll
-    for (const unsigned slot : slots) atomicAdd(reinterpret_cast<unsigned*>(own + slot * slot_bytes), 1U);
+    for (const float x : values) {
+      // One instruction finds the slot, and one more turns its bits into an address.
+      const unsigned slot = __float_as_uint(__saturatef(__fmaf_ru(x, binning_.scale, binning_.origin)));
+      atomicAdd(reinterpret_cast<unsigned*>(ptx::shared_memory() + (own_ + slot * step_)), 1U);
+    }
   }
 
-  // After a barrier, writes this block's counts.
-  __device__ __forceinline__ void store(const Partials& partials) const {
-    for (int slot = static_cast<int>(threadIdx.x); slot < slots(); slot += kThreads) {
+  // After a barrier, writes this block's counts of the slots before the last bin. Returns the sum of this thread's.
+  [[nodiscard]] __device__ __forceinline__ unsigned store(const Partials& partials) const {
+    unsigned sum = 0;
+    for (int slot = static_cast<int>(threadIdx.x); slot < binning_.bins; slot += kThreads) {
       unsigned count = 0;
       // Neighbours start at different copies, and so in different banks.
       for (int i = 0; i < binning_.copies; ++i) {
         count += counters()[slot * binning_.copies + ((slot + i) & (binning_.copies - 1))];
       }
       partials.counts[slot * partials.blocks + blockIdx.x] = count;
+      sum += count;
     }
+    return sum;
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ int slots() const { return binning_.bins + kExtraSlots; }
   __device__ __forceinline__ static unsigned* counters() {
     return reinterpret_cast<unsigned*>(ptx::shared_memory() + kStagingBytes);
   }
 
   const Binning& binning_;
+  // This lane's counter is at own_ + the slot's bits * step_, modulo 2^32.
+  unsigned step_ = -binning_.copies * static_cast<int>(sizeof(unsigned));
+  unsigned own_ = ptx::keep(static_cast<int>(kStagingBytes + (threadIdx.x & (binning_.copies - 1)) * sizeof(unsigned) -
+                                             std::bit_cast<unsigned>(1.0F) * step_));
 };
 
 }  // namespace addnorm::detail::stats

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstdint>
 
 #include "addnorm/stats.hpp"
@@ -10,49 +11,57 @@
 
 namespace addnorm::detail::stats {
 
-// Reasoned, not measured: two blocks with two of their three stages under way keep 64 KiB in flight per SM.
+// Reasoned, not measured: two blocks that each copy one batch per thread ahead keep 64 KiB in flight per SM.
 inline constexpr int kThreads = 256;
 inline constexpr int kBlocksPerSm = 2;
-inline constexpr int kStages = 3;
-inline constexpr int kBatchChunks = 4;  // What a thread takes at a time.
-inline constexpr int kLooseBatch = 4;   // Or this many single elements.
+inline constexpr int kBatchChunks = 8;  // What a thread takes at a time.
 
 inline constexpr int kTileChunks = kBatchChunks * kWarpSize;  // What a warp takes at a time.
-inline constexpr int kStageBytes = kThreads * kBatchChunks * kChunkBytes;
-inline constexpr int kStagingBytes = kStages * kStageBytes;
+inline constexpr int kStagingBytes = kThreads * kBatchChunks * kChunkBytes;
 
-// A tensor as aligned chunks, the same number from each row, and the elements that those leave over.
-//
-// A *unit* is what one address calculation finds: a chunk, or, in rows that divide into kBatchChunks parts, a whole
-// batch of one chunk from each part. Units are numbered through all rows and dealt out in tiles. The *loose* elements
-// are those of the last, incomplete tile, and then each row's leftovers.
+// Pieces of one size, numbered through all rows. Piece n is at first + n * step + the sum of n / period * gap.
+struct Sequence {
+  // Where rows end, then where each outer axis does. An unused one has no gap.
+  struct Jump {
+    Divisor period;
+    Stride gap;
+  };
+
+  const char* first;
+  Stride step;
+  std::array<Jump, kRowAxes> jumps;
+  int rank;  // How many jumps are in use, or kLongIndex if 32-bit arithmetic would not find every piece.
+};
+
+inline constexpr int kLongIndex = kRowAxes + 1;
+
+// A tensor as aligned chunks, the same number from each row, and the elements that those leave over. Both are dealt
+// out in whole tiles; the elements that remain of either are *singles*.
 struct Pieces {
-  const char* data;
-  Axes rows;
-  Strides strides;  // None is negative.
-  Stride col_stride;
-  std::int64_t part_bytes;    // 0 if a unit is one chunk.
-  Divisor units_per_row;      // 1 if there are none; see `chunked_cols`.
-  Divisor leftovers_per_row;  // 1 if there are none.
-  std::int64_t chunked_cols;
-  std::int64_t tiles;
-  std::int64_t tail;  // Elements in the incomplete tile.
-  std::int64_t loose;
-  bool short_index;  // 32-bit arithmetic finds every piece.
+  Sequence chunks;             // Each is the aligned 16 bytes that its place falls in.
+  Sequence leftovers;          // As if the rows had no chunks in them.
+  std::int64_t skipped_bytes;  // What the chunks take of a row.
+  std::uint32_t chunk_tiles;
+  std::uint32_t tiles;
+  int chunk_singles;
+  unsigned singles;
 };
 
-// A block counts in slots: the bins, then these.
-enum ExtraSlot : std::uint8_t { kAtHigh, kBelow, kAbove, kExtraSlots };
-
+// A block counts in slots: one for what is below `low`, then the bins, then more of the same width up to `reach`, so
+// that few elements need a clamp. Slot s goes by the float 1 - s * kSlotStep, and the slot of x by
+// (x - edge) * scale + origin, rounded up and limited to 1.
 struct Binning {
-  int bins;    // 0 without a histogram.
+  int bins;  // 0 without a histogram.
+  int slots;
   int copies;  // Of each counter in shared memory; a power of two.
-  float low;
   float high;
-  float scale;  // kBinStep * bins / (high - low), rounded up.
+  float reach;
+  float edge;    // Of some bin: 0 where that is one and the arithmetic is exact, or else `low`.
+  float scale;   // -kSlotStep * bins / (high - low), rounded away from 0.
+  float origin;  // The slot that starts at `edge`.
 };
 
-inline constexpr float kBinStep = 0x1p-22F;  // The spacing of the floats above 2.
+inline constexpr float kSlotStep = 0x1p-24F;  // The spacing of the floats below 1.
 
 // What adds up, or has extremes, over any set of elements.
 struct Totals {
@@ -60,6 +69,8 @@ struct Totals {
   std::int64_t nans;
   std::int64_t zeros;
   std::int64_t saturated;
+  std::int64_t above;     // The histogram's range.
+  std::int64_t last_bin;  // What is neither above nor in an earlier slot.
   double sum;
   float min;
   float max;
@@ -74,7 +85,7 @@ struct Summary {
 // In the workspace.
 struct Partials {
   Summary* summaries;     // One per block.
-  std::uint32_t* counts;  // [slot][block].
+  std::uint32_t* counts;  // [slot][block], for the slots before the last bin.
   int blocks;
 };
 
@@ -93,6 +104,10 @@ struct FinishArgs {
   std::int64_t elements;  // That were read.
   std::int64_t repeats;   // How many of the tensor's each one stands for.
 };
+
+inline int shared_bytes(const Binning& binning) {
+  return kStagingBytes + binning.slots * binning.copies * static_cast<int>(sizeof(unsigned));
+}
 
 cudaError_t launch_summarize(DType dtype, const SummarizeArgs& args, const Queue& queue);
 cudaError_t launch_finish(const FinishArgs& args, const Queue& queue);

@@ -9,7 +9,6 @@ namespace addnorm::detail::stats {
 namespace {
 
 constexpr int kWarps = kThreads / kWarpSize;
-constexpr int kBatchesPerSettling = 8;  // Reasoned: fp32 sums of 256 terms lose little, and fp64 work stays rare.
 
 template <class T>
 using BlockReduce = cub::BlockReduce<T, kThreads>;
@@ -26,8 +25,8 @@ __device__ __forceinline__ Scratch& scratch() { return *reinterpret_cast<Scratch
 
 struct Merge {
   __device__ __forceinline__ Totals operator()(const Totals& a, const Totals& b) const {
-    return {a.finite + b.finite, a.nans + b.nans,     a.zeros + b.zeros,  a.saturated + b.saturated,
-            a.sum + b.sum,       fminf(a.min, b.min), fmaxf(a.max, b.max)};
+    return {a.finite + b.finite,     a.nans + b.nans, a.zeros + b.zeros,   a.saturated + b.saturated, a.above + b.above,
+            a.last_bin + b.last_bin, a.sum + b.sum,   fminf(a.min, b.min), fmaxf(a.max, b.max)};
   }
 };
 
@@ -47,37 +46,31 @@ __device__ __forceinline__ Summary summarize_block(const Totals& own, SquaresAbo
 
 template <class T>
 __device__ __forceinline__ float load_element(const char* address) {
-  using Bits = std::conditional_t<T::kBytes == 2, std::uint16_t, std::uint32_t>;
-  const std::uint32_t words[2] = {*reinterpret_cast<const Bits*>(address)};
+  const std::uint32_t words[2] = {*reinterpret_cast<const Bits<T>*>(address)};
   return T::unpack(words).x;
 }
 
+// Adds the batch in the slot. As soon as that is in registers, the next one starts on its way.
 template <class T>
-__device__ __forceinline__ void add_batch(const Slot& slot, Tally& tally) {
-  if (tally.try_add(Batch<T>(slot))) return;
+__device__ __forceinline__ void add_batch(const Slot<T>& slot, const Pieces& pieces, unsigned next, Tally<T>& tally) {
+  ptx::wait_copies<0>();
+  const Batch<T> batch(slot);
+  const Range range = batch.range();
+  tally.aim(batch, range);
+  const bool whole = !in_any_lane(!tally.takes(range));
+  if (!whole) {
 #pragma unroll 1
-  for (int i = 0; i < Batch<T>::kSize; ++i) {
-    tally.add(load_element<T>(slot.chunk(i % kBatchChunks) + i / kBatchChunks * T::kBytes));
+    for (int i = 0; i < Batch<T>::kSize; ++i) tally.add(load_element<T>(slot.element(i)));
   }
-  tally.settle();  // Its pivot may now be a single element, far from the rest.
+  slot.fetch(pieces, next);
+  if (whole) tally.add(batch, range);
 }
 
 template <class T>
-__device__ __forceinline__ void add_loose(const Pieces& pieces, Tally& tally) {
-  const std::int64_t threads = std::int64_t{gridDim.x} * kThreads;
+__device__ __forceinline__ void add_singles(const Pieces& pieces, Tally<T>& tally) {
 #pragma unroll 1
-  for (std::int64_t first = blockIdx.x * kThreads + threadIdx.x; first < pieces.loose; first += kLooseBatch * threads) {
-    float values[kLooseBatch];
-#pragma unroll
-    for (int k = 0; k < kLooseBatch; ++k) {
-      const std::int64_t i = first + k * threads;
-      values[k] = kInfinity;  // Which a tally passes over.
-      if (i >= pieces.loose) continue;
-      values[k] = load_element<T>(pieces.short_index ? loose_address<T>(pieces, static_cast<int>(i))
-                                                     : loose_address<T>(pieces, i));
-    }
-#pragma unroll
-    for (const float value : values) tally.add(value);
+  for (unsigned i = blockIdx.x * kThreads + threadIdx.x; i < pieces.singles; i += gridDim.x * kThreads) {
+    tally.add(load_element<T>(single_address<T>(pieces, static_cast<int>(i))));
   }
 }
 
@@ -104,7 +97,12 @@ __device__ __forceinline__ void finish_moments(const FinishArgs& a) {
   result.infinities = (a.elements - totals.finite - totals.nans) * a.repeats;
   result.zeros = totals.zeros * a.repeats;
   result.saturated = totals.saturated * a.repeats;
-  if (a.bins == 0) result.below = result.above = 0;
+  result.above = totals.above * a.repeats;
+  if (a.bins > 0) {
+    a.counts[a.bins - 1] = totals.last_bin * a.repeats;
+  } else {
+    result.below = 0;
+  }
 
   // Adding 0 turns -0 into 0.
   const double zero_or_nan = totals.finite > 0 ? 0 : std::numeric_limits<double>::quiet_NaN();
@@ -119,55 +117,45 @@ __device__ __forceinline__ void finish_moments(const FinishArgs& a) {
 }
 
 __device__ __forceinline__ void finish_slot(const FinishArgs& a, int slot) {
-  const int extra = slot - a.bins;
-  if (extra == kAtHigh) return;  // The last bin takes it in; their counts are neighbours.
-  const int terms = a.partials.blocks * (slot == a.bins - 1 ? 2 : 1);
   std::int64_t own = 0;
-  for (int i = static_cast<int>(threadIdx.x); i < terms; i += kThreads) {
+  for (int i = static_cast<int>(threadIdx.x); i < a.partials.blocks; i += kThreads) {
     own += a.partials.counts[slot * a.partials.blocks + i];
   }
   const std::int64_t count = BlockReduce<std::int64_t>(scratch().count).Sum(own);
   if (threadIdx.x != 0) return;
-  (extra < 0 ? a.counts[slot] : extra == kBelow ? a.result->below : a.result->above) = count * a.repeats;
+  (slot == 0 ? a.result->below : a.counts[slot - 1]) = count * a.repeats;
 }
 
 }  // namespace
 
-// A block's Summary and histogram. The grid's warps take turns at tiles, and its threads at loose elements. A thread
-// copies its batches ahead into slots of its own, so nothing waits for another thread until the end.
+// A block's Summary and histogram. The grid's warps take turns at tiles, and its threads at singles. A thread copies
+// its next batch into a slot of its own, so no warp waits for another until the end.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm) summarize(const __grid_constant__ SummarizeArgs a) {
   const BlockHistogram histogram(a.binning);
-  Tally tally(histogram, a.saturation);
+  Tally<T> tally(histogram, a);
+  const Slot<T> slot;
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
 
-  // Round r fetches batch r and adds the one that was fetched kStages - 1 rounds before.
-  const unsigned warps = gridDim.x * kWarps;
-  const auto tiles = static_cast<unsigned>(a.pieces.tiles);
-  unsigned tile = blockIdx.x * kWarps + threadIdx.x / kWarpSize;
-  int stage = 0;
+  // The shuffle tells the compiler that a warp stays together in the loop.
+  unsigned tile = __shfl_sync(~0U, blockIdx.x * kWarps + threadIdx.x / kWarpSize, 0);
+  slot.fetch(a.pieces, tile);
 #pragma unroll 1
-  for (int round = 0; tile < tiles + (kStages - 1) * warps; ++round, tile += warps) {
-    if (tile < tiles) Slot(stage).fetch(a.pieces, tile);
-    ptx::commit_copies();
-    stage = stage == kStages - 1 ? 0 : stage + 1;
-    if (round < kStages - 1) continue;
-    ptx::wait_copies<kStages - 1>();
-    add_batch<T>(Slot(stage), tally);
-    // Sooner at first, while the pivot rests on fewer elements than the fp32 sums would hold.
-    if (round % kBatchesPerSettling == 0 || round == kBatchesPerSettling / 2) tally.settle();
+  while (tile < a.pieces.tiles) {
+    tile += gridDim.x * kWarps;
+    add_batch(slot, a.pieces, tile, tally);
   }
-  add_loose<T>(a.pieces, tally);
-  tally.settle();
+  add_singles(a.pieces, tally);
 
   __syncthreads();  // The histogram is complete, and the slots are free to be scratch.
-  if (histogram) histogram.store(a.partials);
-  const Summary summary = summarize_block(tally.totals(), [&](double mean) { return tally.squares_about(mean); });
+  Totals totals = tally.totals();
+  if (histogram) totals.last_bin -= histogram.store(a.partials);
+  const Summary summary = summarize_block(totals, [&](double mean) { return tally.squares_about(mean); });
   if (threadIdx.x == 0) a.partials.summaries[blockIdx.x] = summary;
 }
 
-// Block 0 merges the summaries, and each further block one slot of the histograms.
+// Block 0 merges the summaries, and each further block what is below the histogram, or a bin before the last.
 __global__ void __launch_bounds__(kThreads) finish_statistics(const __grid_constant__ FinishArgs a) {
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
@@ -179,16 +167,15 @@ __global__ void __launch_bounds__(kThreads) finish_statistics(const __grid_const
 }
 
 cudaError_t launch_summarize(DType dtype, const SummarizeArgs& args, const Queue& queue) {
-  const int counters = args.binning.bins > 0 ? (args.binning.bins + kExtraSlots) * args.binning.copies : 0;
   const LaunchShape shape{.blocks = static_cast<unsigned>(args.partials.blocks),
                           .threads_x = kThreads,
-                          .shared_bytes = kStagingBytes + counters * static_cast<int>(sizeof(unsigned))};
+                          .shared_bytes = shared_bytes(args.binning)};
   return with_constant<DType::f32, DType::f16, DType::bf16>(
       dtype, [&]<class D>(D) { return launch_kernel<summarize<Element<D::value>>>(shape, args, queue); });
 }
 
 cudaError_t launch_finish(const FinishArgs& args, const Queue& queue) {
-  const unsigned blocks = args.bins > 0 ? 1 + args.bins + kExtraSlots : 1;
+  const unsigned blocks = 1 + args.bins;
   return launch_kernel<finish_statistics>({.blocks = blocks, .threads_x = kThreads, .shared_bytes = sizeof(Scratch)},
                                           args, queue);
 }

@@ -1,8 +1,8 @@
 // One thread's statistics.
 //
 // Moments are sums of x - pivot and of its square, with a pivot that follows the mean, so a large mean cancels nothing.
-// A few batches at a time are summed in fp32, and those sums in fp64. A batch that fp32 cannot do justice to goes
-// element by element, in fp64.
+// A batch is summed in fp32, and those sums in fp64. One that fp32 cannot do justice to goes element by element, in
+// fp64.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -20,10 +20,13 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 __device__ __forceinline__ Totals no_totals() { return {.min = kInfinity, .max = -kInfinity}; }
 
+__device__ __forceinline__ bool in_any_lane(bool holds) { return __any_sync(~0U, holds ? 1 : 0) != 0; }
+
+template <class T>
 class Tally {
  public:
-  __device__ __forceinline__ Tally(const BlockHistogram& histogram, float saturation)
-      : histogram_(histogram), saturation_(saturation) {}
+  __device__ __forceinline__ Tally(const BlockHistogram& histogram, const SummarizeArgs& args)
+      : histogram_(histogram), saturation_(args.saturation), high_(args.binning.high) {}
 
   __device__ __forceinline__ void add(float x) {
     if (!(fabsf(x) < kInfinity)) {
@@ -36,82 +39,107 @@ class Tally {
     squares_ = fma(distance, distance, squares_);
     zeros_ += x == 0 ? 1 : 0;
     saturated_ += fabsf(x) > saturation_ ? 1 : 0;
-    include({x}, {x, x});
+    above_ += x > high_ ? 1 : 0;
+    float values[] = {x};
+    include(values, {x, x});
   }
 
-  // Adds nothing and returns false if an element is not finite, or if the squares overflow or underflow.
-  template <class T>
-  __device__ __forceinline__ bool try_add(const Batch<T>& batch) {
-    const Range range = batch.range();
-    if (finite_ == 0) {
+  // Places the pivot for a batch. One that rests on half of the elements, that batch's included, is close enough.
+  __device__ __forceinline__ void aim(const Batch<T>& batch, Range range) {
+    if (finite_ < next_aim_) return;
+    if (finite_ < kSize) {
+      if (!range.is_reliable()) return;
+      float values[kSize];
+      batch.unpack(values);
       float sum = 0;
 #pragma unroll
-      for (const float value : batch.values) sum += value;
-      pivot_ = clamp(sum / Batch<T>::kSize, range);
+      for (const float x : values) sum += x;
+      move_pivot(clamp(sum / kSize, range));
+    } else {
+      const float mean = clamp(static_cast<float>(pivot_ + sum_ / finite_), range_);
+      // Reasoned: a pivot of 0 saves the subtraction, and is taken if it no more than trebles the squares.
+      move_pivot(squares_about(0) <= 3 * squares_about(mean) ? 0 : mean);
+      next_aim_ = 2 * finite_;
     }
-    float sum = 0;
-    float squares = 0;
-#pragma unroll
-    for (const float value : batch.values) {
-      const float distance = value - pivot_;
-      sum += distance;
-      squares = fmaf(distance, distance, squares);
-    }
-    constexpr float kHuge = 0x1p100F;
-    if (!(squares < kHuge && fabsf(pivot_) < kHuge)) return false;
-    if (squares < 1 / kHuge && (range.min != pivot_ || range.max != pivot_)) return false;
-
-    recent_sum_ += sum;
-    recent_squares_ += squares;
-    zeros_ += batch.count_zeros();
-    if (fmaxf(-range.min, range.max) > saturation_) saturated_ += batch.count_beyond(saturation_);
-    include(batch.values, range);
-    return true;
   }
 
-  // Empties the fp32 sums, and moves the pivot to the mean so far.
-  __device__ __forceinline__ void settle() {
-    if (finite_ == 0) return;
-    sum_ += recent_sum_;
-    squares_ += recent_squares_;
-    recent_sum_ = recent_squares_ = 0;
-    const float pivot = clamp(static_cast<float>(pivot_ + sum_ / finite_), range_);
+  // Whether fp32 does justice to a batch with this range.
+  [[nodiscard]] __device__ __forceinline__ bool takes(Range range) const {
+    constexpr float kFar = 0x1p50F;
+    const float farthest = fmaxf(range.max - pivot_, pivot_ - range.min);
+    const bool overflows = farthest >= kFar;
+    const bool underflows = farthest < 1 / kFar && farthest != 0;
+    const bool reliable = range.is_reliable();
+    return !overflows && !underflows && reliable;
+  }
+
+  // A whole warp calls it together. Its lanes choose between alternatives by vote, or it would run both.
+  __device__ __forceinline__ void add(const Batch<T>& batch, Range range) {
+    // Data that has had zeros is likely to have more.
+    if (in_any_lane(zeros_ > 0) || in_any_lane(batch.has_zeros())) zeros_ += kSize - batch.count_beyond({});
+    if (in_any_lane(range.largest_size() > saturation_)) saturated_ += batch.count_beyond(saturation_limit_);
+    if (in_any_lane(range.max > high_)) above_ += batch.count_above(high_limit_);
+    float values[kSize];
+    batch.unpack(values);
+    in_any_lane(pivot_ != 0) ? add_moments(values, pivot_) : add_moments(values, 0);
+    include(values, range);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Totals totals() const {
+    const double sum = fma(double{pivot_}, finite_, sum_);
+    return {finite_, nans_, zeros_, saturated_, above_, finite_ - above_, sum, range_.min, range_.max};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ double squares_about(double center) const {
+    const double shift = pivot_ - center;
+    return fma(shift, fma(shift, finite_, 2 * sum_), squares_);
+  }
+
+ private:
+  static constexpr int kSize = Batch<T>::kSize;
+
+  __device__ __forceinline__ static float clamp(float x, Range range) { return fminf(fmaxf(x, range.min), range.max); }
+
+  __device__ __forceinline__ void move_pivot(float pivot) {
     squares_ = squares_about(pivot);
     sum_ = fma(double{pivot_} - pivot, finite_, sum_);
     pivot_ = pivot;
   }
 
-  // These two need a settled tally.
-  [[nodiscard]] __device__ __forceinline__ Totals totals() const {
-    if (finite_ == 0) return {.nans = nans_, .min = kInfinity, .max = -kInfinity};
-    return {finite_, nans_, zeros_, saturated_, fma(double{pivot_}, finite_, sum_), range_.min, range_.max};
+  // Four sums of each kind shorten the chains of dependent instructions, and of rounding errors.
+  __device__ __forceinline__ void add_moments(const float (&values)[kSize], float pivot) {
+    float sums[4];
+    float squares[4];
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      const float distance = values[i] - pivot;
+      sums[i % 4] = i < 4 ? distance : sums[i % 4] + distance;
+      squares[i % 4] = i < 4 ? distance * distance : fmaf(distance, distance, squares[i % 4]);
+    }
+    sum_ += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    squares_ += (squares[0] + squares[1]) + (squares[2] + squares[3]);
   }
-
-  [[nodiscard]] __device__ __forceinline__ double squares_about(double center) const {
-    const double shift = pivot_ - center;
-    return finite_ == 0 ? 0 : fma(shift, fma(shift, finite_, 2 * sum_), squares_);
-  }
-
- private:
-  __device__ __forceinline__ static float clamp(float x, Range range) { return fminf(fmaxf(x, range.min), range.max); }
 
   template <int kCount>
-  __device__ __forceinline__ void include(const float (&values)[kCount], Range range) {
+  __device__ __forceinline__ void include(float (&values)[kCount], Range range) {
     finite_ += kCount;
     range_ = {fminf(range_.min, range.min), fmaxf(range_.max, range.max)};
-    if (histogram_) histogram_.add(values, range);
+    if (histogram_) histogram_.add(values, range.max);
   }
 
   const BlockHistogram& histogram_;
   float saturation_;
+  float high_;
+  Pair<T> saturation_limit_ = Pair<T>::limit(saturation_);
+  Pair<T> high_limit_ = Pair<T>::limit(high_);
   int finite_ = 0;
+  int next_aim_ = 0;
   int nans_ = 0;
   int zeros_ = 0;
   int saturated_ = 0;
+  int above_ = 0;
   Range range_{kInfinity, -kInfinity};
   float pivot_ = 0;
-  float recent_sum_ = 0;
-  float recent_squares_ = 0;
   double sum_ = 0;
   double squares_ = 0;
 };

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/allocations.hpp"
@@ -124,7 +125,7 @@ TEST(Statistics, KnownValues) {
 
 TEST(Statistics, EverySizeAroundAChunkATileAndABlock) {
   for (const DType dtype : kTypes) {
-    for (const int bytes : {4, 12, 16, 28, 2044, 2048, 2064, 16380, 16384, 18436}) {
+    for (const int bytes : {4, 12, 16, 28, 4092, 4096, 4112, 32764, 32768, 36868}) {
       verify(dtype, {bytes / size_of(dtype)}, {.shift = bytes % 7}, mixed);
     }
   }
@@ -156,6 +157,16 @@ TEST(Statistics, AnyLayout) {
   verify(DType::bf16, {3, 2, 5, 128}, {.pad = 8}, mixed);
   verify(DType::bf16, {7, 3001}, {.pad = 2}, mixed);
   verify(DType::f16, {50000}, {.step = 2}, mixed);
+}
+
+// Enough chunks and enough leftovers to fill tiles, under one, two and three outer axes that do not merge.
+TEST(Statistics, SlicedRowsFillTiles) {
+  for (const DType dtype : kTypes) {
+    verify(dtype, {700, 29}, {.shift = 1, .pad = 2}, mixed);
+    verify(dtype, {35, 20, 29}, {.strides = Dims{625, 31, 1}}, mixed);
+    verify(dtype, {5, 7, 20, 29}, {.strides = Dims{4400, 625, 31, 1}}, mixed);
+    verify(dtype, {90, 50}, {.pad = 1, .step = 3}, mixed);
+  }
 }
 
 TEST(Statistics, AScalarAndNothing) {
@@ -202,15 +213,15 @@ TEST(Statistics, EverySixteenBitValue) {
 
 TEST(Statistics, OneOddElementAnywhere) {
   for (const DType dtype : kTypes) {
-    for (const double odd : {3000.0, kNaN, -kInfinity}) {
-      for (const int place : {0, 1, 1023, 2050}) {
+    for (const double odd : {3000.0, 0.0, -0.0, kNaN, -kInfinity}) {
+      for (const int place : {0, 1, 2047, 2050}) {
         verify(dtype, {2051}, {}, [=](const Cell& cell) { return cell.col == place ? odd : cell.noise; });
       }
     }
   }
 }
 
-// Every thread of the emulator's grid takes ten batches, whose mean drifts.
+// Every thread of the emulator's grid takes five batches, whose mean drifts.
 TEST(Statistics, ManyBatchesPerThread) {
   verify(DType::f32, {1320, 1000}, {.pad = 1},
          [](const Cell& cell) { return 1e4 + static_cast<double>(cell.row) + cell.noise; },
@@ -219,14 +230,22 @@ TEST(Statistics, ManyBatchesPerThread) {
 
 // Each thread's first elements are unlike the rest, which are equal, so that all rounding errors point one way.
 TEST(Statistics, AMisleadingStart) {
-  constexpr std::int64_t kFirstRound = 1 << 17;
-  verify(DType::f32, {7 * kFirstRound}, {},
+  constexpr std::int64_t kFirstRound = 1 << 18;
+  verify(DType::f32, {2 * kFirstRound}, {},
          [](const Cell& cell) {
-           if (cell.col >= kFirstRound || cell.col % 512 >= 128 || cell.col % 4 > 1) return 0.1;
-           return cell.col % 4 == 0 ? 3000.3 : kNaN;
+           if (cell.col >= kFirstRound) return 0.1;
+           return cell.col % 1024 < 128 && cell.col % 4 == 0 ? 3000.3 : kNaN;
          },
          {});
-  verify(DType::f32, {7 * kFirstRound}, {}, [](const Cell& cell) { return cell.col < kFirstRound ? 7.7 : 0.1; }, {});
+  verify(DType::f32, {4 * kFirstRound}, {}, [](const Cell& cell) { return cell.col < kFirstRound ? 7.7 : 0.1; }, {});
+}
+
+// Two values in turn, so that rounding errors add up. Up to a mean of 1.41 deviations, the pivot is 0.
+TEST(Statistics, MeansOnBothSidesOfWhereThePivotIsDropped) {
+  for (const double mean : {1.39, 1.43, 16.1}) {
+    verify(DType::f32, {3 << 18}, {}, repeating({mean - 1, mean + 1}), {});
+    verify(DType::f16, {3 << 19}, {}, repeating({mean - 1, mean + 1}), {});
+  }
 }
 
 TEST(Statistics, CountsPastTwoToThe32) {
@@ -276,12 +295,36 @@ TEST(Histograms, TheWidestAndTheNarrowestRange) {
   }
 }
 
+// Each limit and its neighbours in the type, then values further and further out. The ranges have 0 as an edge, as a
+// limit, inside a bin and outside; some limits are no values of the type, and some lie beyond it.
+TEST(Histograms, TheLimitsAreExact) {
+  const std::pair<float, float> ranges[] = {
+      {-4, 4},     {0, 0.3F},      {-3, 0},    {-0.7F, 0.9F}, {-0.3125F, 0.6875F}, {1, 2},
+      {1e-35F, 1}, {-9.1F, -8.3F}, {100, 103}, {-1e5F, 1e5F}, {-2e5F, -1e5F}};
+  for (const DType dtype : kTypes) {
+    for (const auto& [low, high] : ranges) {
+      for (const double beyond : {0.0, 0.49, 0.7, 40.0}) {
+        Values values{low - beyond * (high - low), high + beyond * (high - low)};
+        for (const double limit : {low, high}) {
+          for (const int steps : {-1, 0, 1}) values.push_back(limit + steps * reference::ulp(dtype, limit));
+        }
+        const double most = reference::max_finite(dtype);
+        for (double& value : values) value = std::clamp(value, -most, most);
+        verify(dtype, {2100}, {}, repeating(values), {.histogram = {.bins = 8, .low = low, .high = high}});
+      }
+    }
+  }
+  // To the fp16 instructions that compare bf16, this is an infinity.
+  verify(DType::bf16, {2100}, {}, repeating({-0x1p121}),
+         {.histogram = {.bins = 2, .low = -0x1.000004p121F, .high = -0x1.000002p121F}});
+}
+
 TEST(Histograms, AnEdgeBelongsToTheBinAboveItEvenIfTheScaleIsInexact) {
   for (const float width : {3.0F, 7.0F, 41.0F}) {
     const auto edges = [=](const Cell& cell) { return static_cast<double>(cell.col % 11 - 5) * width; };
     const Outcome got =
-        verify(DType::f16, {1100}, {}, edges, {.histogram = {.bins = 10, .low = -5 * width, .high = 5 * width}});
-    EXPECT_EQ(got.counts, (Counts{100, 100, 100, 100, 100, 100, 100, 100, 100, 200}));
+        verify(DType::f16, {2200}, {}, edges, {.histogram = {.bins = 10, .low = -5 * width, .high = 5 * width}});
+    EXPECT_EQ(got.counts, (Counts{200, 200, 200, 200, 200, 200, 200, 200, 200, 400}));
   }
 }
 
