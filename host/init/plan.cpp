@@ -12,9 +12,10 @@
 namespace addnorm::detail {
 namespace {
 
-// Both are reasoned, not measured. A thread's set-up costs about as much as one pack, so it takes several, but only
-// once every SM has enough threads to hide the latency of Philox's rounds.
-constexpr std::int64_t kMaxThreadPacks = 8;
+// All are reasoned, not measured. A thread's set-up costs about as much as one pack, so it takes several, but only
+// once every SM has enough threads to hide the latency of Philox's rounds. Packs that are shifted take shared memory.
+constexpr std::int64_t kMaxShiftedPacks = 8;
+constexpr std::int64_t kMaxDirectPacks = 32;
 constexpr std::int64_t kThreadsPerSm = 512;
 
 // Rows that follow each other both in memory and in the whole tensor become one, so a dense tensor of any width is a
@@ -36,6 +37,13 @@ std::int64_t join_rows(Shape& shape, const View& tensor, const View& indices) {
 std::int64_t latest_phase(const RngArgs& rng) {
   const auto keeps_phase = [](const Stride& stride) { return stride.bytes() % kDrawsPerGroup == 0; };
   return std::ranges::all_of(rng.strides, keeps_phase) ? rng.first_group % kDrawsPerGroup : kDrawsPerGroup - 1;
+}
+
+// Whether every pack of every row is a chunk of memory.
+bool is_whole_chunks(const FillArgs& a, std::int64_t element_bytes) {
+  std::int64_t bytes = reinterpret_cast<std::intptr_t>(a.data) | a.cols * element_bytes;
+  for (const Stride& stride : a.strides) bytes |= stride.bytes();
+  return a.col_stride == element_bytes && bytes % kChunkBytes == 0 && latest_phase(a.rng) == 0;
 }
 
 // A row as `pieces` pieces, each of which a team of `lanes` threads covers in `turns` packs a thread.
@@ -80,14 +88,17 @@ FillPlan plan_fill(const Rng& rng, const FillViews& views, int sms) {
   a.across_rows = a.rows.count > 1 && std::abs(a.strides[0].bytes()) < std::abs(col_stride);
   const std::int64_t pack_cols = kChunkBytes / tensor.element_bytes;
   const std::int64_t packs = ceil_div(a.cols + latest_phase(a.rng), pack_cols);
-  const std::int64_t thread_packs = std::min(ceil_div(a.rows.count * packs, sms * kThreadsPerSm), kMaxThreadPacks);
+  const bool direct = is_whole_chunks(a, tensor.element_bytes);
+  // Whole rounds of the GPU's threads, so that the SMs finish together.
+  const std::int64_t share = ceil_div(a.rows.count * packs, sms * kThreadsPerSm);
+  const std::int64_t thread_packs = ceil_div(share, ceil_div(share, direct ? kMaxDirectPacks : kMaxShiftedPacks));
   const auto [lanes, pieces, turns] = a.across_rows ? split(packs, 1, thread_packs) : best_split(packs, thread_packs);
   const std::int64_t piece_packs = lanes * turns;
   a.lanes_log2 = std::countr_zero(static_cast<std::uint64_t>(lanes));
   a.teams = a.rows.count * pieces;
   a.neighbours = make_divisor(a.across_rows ? a.rows.count : pieces);
   a.piece_cols = static_cast<int>(piece_packs * pack_cols);
-  a.slot_bytes = static_cast<int>((piece_packs + 1) * kChunkBytes);  // A shifted load reads past its pack.
+  a.slot_bytes = direct ? 0 : static_cast<int>((piece_packs + 1) * kChunkBytes);  // A shifted load reads past its pack.
   return {.shape = {.blocks = static_cast<unsigned>(ceil_div<std::int64_t>(a.teams * lanes, kFillThreads)),
                     .threads_x = kFillThreads,
                     .shared_bytes = (kFillThreads >> a.lanes_log2) * a.slot_bytes},

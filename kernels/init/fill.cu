@@ -97,7 +97,9 @@ __global__ void __launch_bounds__(kFillThreads) fill_tensor(const __grid_constan
     for (int i = 0; i < kPackCols / kDrawsPerGroup; ++i) {
       sample<kMethod>(a.sampler, philox(group + i), &values[i * kDrawsPerGroup]);
     }
-    Piece<T>::Chunk::of(values).store(target + col * T::kBytes);
+    auto pack = Piece<T>::Chunk::of(values);
+    if constexpr (kMethod != Method::constant && kMethod != Method::normal) pack = clamp(a.sampler, pack);
+    pack.store(target + col * T::kBytes);
   }
   __syncwarp();
   if (!direct) piece.copy_from(slot, a, lane, lanes);

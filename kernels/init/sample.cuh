@@ -7,8 +7,11 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <cstring>
 #include <numbers>
+#include <type_traits>
 
+#include "common/element.cuh"
 #include "common/ptx.cuh"
 #include "init/launch.hpp"
 
@@ -65,9 +68,26 @@ __device__ __forceinline__ void sample(const Sampler& s, uint4 bits, float* valu
       const float even = fmaf(as_signed(draws[i]), s.step, s.bias);
       values[i] = fmaf(kMethod == central ? erfinvf(even) : even, s.scale, s.center);
     }
-    // Both limits are values of the stored type, so rounding to it cannot cross them.
-    if constexpr (kMethod != constant && kMethod != normal) values[i] = fminf(fmaxf(values[i], s.least), s.greatest);
   }
+}
+
+// The pack, no further out than the limits. Both are values of the stored type, so it makes no difference that
+// 16-bit ones are rounded first, and then take one instruction for two.
+template <class T, int kCols>
+__device__ __forceinline__ Pack<T, kCols> clamp(const Sampler& s, Pack<T, kCols> pack) {
+#pragma unroll
+  for (std::uint32_t& word : pack.words) {
+    if constexpr (T::kBytes == 4) {
+      word = __float_as_uint(fminf(fmaxf(__uint_as_float(word), s.least), s.greatest));
+    } else {
+      using Pair = std::conditional_t<std::is_same_v<T, F16>, __half2, __nv_bfloat162>;
+      std::conditional_t<std::is_same_v<T, F16>, __half2_raw, __nv_bfloat162_raw> raw;
+      memcpy(&raw, &word, sizeof word);
+      raw = __hmin2(__hmax2(Pair(raw), Pair(s.least, s.least)), Pair(s.greatest, s.greatest));
+      memcpy(&word, &raw, sizeof word);
+    }
+  }
+  return pack;
 }
 
 }  // namespace addnorm::detail

@@ -77,6 +77,20 @@ TEST(FillLayouts, LongPiecesAtEveryAlignment) {
   }
 }
 
+// Only where every row is whole chunks that start with a group does a thread have no shared memory to shift them in.
+TEST(FillLayouts, LongPiecesThatNeedNoShift) {
+  const Filling whole{init::uniform(-1, 1), {70, 2064}, DType::bf16, {.seed = 42}, {}, 1};
+  const Values expected = filled({whole.distribution, whole.shape, whole.dtype});
+  for (const Layout& layout : {Layout{}, Layout{.pad = 8}, Layout{.pad = 4}, Layout{.shift = 4}, Layout{.step = 2}}) {
+    EXPECT_TRUE(same_bits(filled({whole.distribution, whole.shape, whole.dtype, whole.rng, layout, 1}), expected));
+  }
+  const auto count = static_cast<std::int64_t>(expected.size());
+  for (const auto& [first, size] : {std::pair{4, count - 8}, {2, count - 8}, {0, count - 4}}) {
+    EXPECT_TRUE(same_bits(filled({whole.distribution, {size}, whole.dtype, whole.rng.shard({count}, {first}), {}, 1}),
+                          Values(expected.begin() + first, expected.begin() + first + size)));
+  }
+}
+
 Values cut(const Values& values, const Dims& whole, const Dims& origin, const Dims& shape) {
   const Dims strides = Tensor::dense_strides(whole);
   Values part;
@@ -157,7 +171,7 @@ TEST(FillLayouts, OffsetsPast32Bits) {
 }
 
 detail::FillPlan plan_for(const Dims& shape, const Dims& strides) {
-  static float element;
+  alignas(16) static float element;
   detail::FillViews views;
   EXPECT_TRUE(succeeded(detail::check_fill({&element, DType::f32, shape, strides}, kNormal, {}, views)));
   return detail::plan_fill({}, views, 132);
@@ -169,6 +183,13 @@ TEST(FillPlans, DenseTensorsAreOneRowAndSpreadOverTheGpu) {
     EXPECT_EQ(plan.args.rows.count, 1) << shape;
     EXPECT_GE(plan.shape.blocks, 132U) << shape;
     EXPECT_GE(plan.args.teams * plan.args.piece_cols, reference::element_count(shape)) << shape;
+  }
+}
+
+TEST(FillPlans, SmsGetEvenShares) {
+  for (const std::int64_t rows : {1024, 2304, 2305, 3000, 14336}) {
+    const unsigned blocks = plan_for({rows, 4096}, {4096, 1}).shape.blocks;
+    EXPECT_LE((blocks + 131) / 132 * 132, 1.1 * blocks) << rows;
   }
 }
 
