@@ -40,11 +40,10 @@ Footprint footprint_of(const StatisticsCall& call, const detail::Device& device)
   CallViews views;
   require(check(call, views));
   const SummarizeArgs args = plan(call, views.x, device.sms).summarize;
-  const int counters = args.binning.bins > 0 ? (args.binning.bins + kExtraSlots) * args.binning.copies : 0;
   const auto blocks = static_cast<unsigned>(args.partials.blocks);
   return {.kernel = "::summarize<" + element_name(call.x.dtype),
-          .shape = {.blocks = blocks, .threads_x = kThreads, .shared_bytes = kStagingBytes + 4 * counters},
-          .block_bytes_in_flight = (kStages - 1) * kStageBytes,
+          .shape = {.blocks = blocks, .threads_x = kThreads, .shared_bytes = shared_bytes(args.binning)},
+          .block_bytes_in_flight = kStagingBytes,
           .launches = 2};
 }
 

@@ -115,6 +115,7 @@ TEST(Arithmetic, RoundsDownEvenPastADoublesPrecision) {
   EXPECT_EQ(__fsub_rd(1, 1e-30F), std::nextafter(1.0F, 0.0F));
   EXPECT_EQ(__fsub_rd(1, -1e-30F), 1);
   EXPECT_EQ(__fmaf_rd(1.5F, 2.5F, 0x1p23F), 0x1p23F + 3);
+  EXPECT_EQ(__fmaf_ru(1e-30F, 1e-30F, 1), std::nextafter(1.0F, 2.0F));
   EXPECT_TRUE(std::signbit(__fsub_rd(1, 1)));
 }
 

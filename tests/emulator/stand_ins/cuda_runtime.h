@@ -63,6 +63,7 @@ inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits);
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __clz(int bits) { return std::countl_zero(static_cast<unsigned>(bits)); }
+inline float __saturatef(float value) { return value > 0 ? fminf(value, 1) : 0; }
 inline float rsqrtf(float value) noexcept { return static_cast<float>(1 / sqrt(double{value})); }
 
 // Newton's method, which closes in from the side of 0 because erf is concave.

@@ -1,4 +1,4 @@
-// The intrinsics that round towards minus infinity.
+// The intrinsics that round towards an infinity.
 #pragma once
 
 #include <math.h>
@@ -12,4 +12,5 @@ inline float __fmaf_rd(float a, float b, float c) {
   return nearest > sum || (nearest == sum && error < 0) ? nextafterf(nearest, -INFINITY) : nearest;
 }
 
+inline float __fmaf_ru(float a, float b, float c) { return -__fmaf_rd(-a, b, -c); }
 inline float __fsub_rd(float a, float b) { return __fmaf_rd(a, 1, -b); }
