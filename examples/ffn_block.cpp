@@ -1,7 +1,7 @@
 // Two residual feed-forward blocks in bf16, forward and backward, checked against the CPU reference.
 #include <addnorm/addnorm.hpp>
 
-#include "support.hpp"
+#include "engine.hpp"
 
 using namespace example;
 
@@ -13,66 +13,6 @@ constexpr int kHidden = 352;
 
 // A gradient has passed through several roundings to bf16 by the time it is compared.
 constexpr float kLimit = 0x1p-6F;
-
-// Makes each call on the GPU or on the reference, so that a block is written once for both.
-class Engine {
- public:
-  Engine(Side side, const addnorm::FfnConfig& config) : side_(side), config_(config) {
-    if (on_gpu()) check(addnorm::make_plan(config, plan_));  // Once, for every layer and batch size.
-  }
-
-  template <class T>
-  addnorm::Tensor operator()(Matrix<T>& matrix) const {
-    return matrix.on(side_);
-  }
-
-  void rms_norm(const addnorm::NormForward& call) const {
-    check(on_gpu() ? addnorm::rms_norm(call) : addnorm::reference::rms_norm(call));
-  }
-
-  void layer_norm(const addnorm::NormForward& call) const {
-    check(on_gpu() ? addnorm::layer_norm(call) : addnorm::reference::layer_norm(call));
-  }
-
-  void rms_norm_backward(addnorm::NormBackward call) {
-    if (!on_gpu()) return check(addnorm::reference::rms_norm_backward(call));
-    call.workspace = workspace(addnorm::workspace_bytes(call));
-    check(addnorm::rms_norm_backward(call));
-  }
-
-  void layer_norm_backward(addnorm::NormBackward call) {
-    if (!on_gpu()) return check(addnorm::reference::layer_norm_backward(call));
-    call.workspace = workspace(addnorm::workspace_bytes(call));
-    check(addnorm::layer_norm_backward(call));
-  }
-
-  void ffn(addnorm::FfnForward call) {
-    if (!on_gpu()) return check(addnorm::reference::ffn(config_, call));
-    call.workspace = workspace(addnorm::workspace_bytes(plan_, call));
-    check(addnorm::ffn(plan_, call));
-  }
-
-  void ffn_backward(addnorm::FfnBackward call) {
-    if (!on_gpu()) return check(addnorm::reference::ffn_backward(config_, call));
-    call.workspace = workspace(addnorm::workspace_bytes(plan_, call));
-    check(addnorm::ffn_backward(plan_, call));
-  }
-
- private:
-  [[nodiscard]] bool on_gpu() const { return side_ == Side::device; }
-
-  // Calls in one stream can share a workspace. A real engine would size it once, for its largest call.
-  addnorm::Workspace workspace(size_t bytes) {
-    if (bytes > capacity_) scratch_ = allocate(capacity_ = bytes);
-    return {scratch_.get(), capacity_};
-  }
-
-  Side side_;
-  addnorm::FfnConfig config_;
-  addnorm::FfnPlan plan_;
-  DeviceMemory scratch_{nullptr, cudaFree};
-  size_t capacity_ = 0;
-};
 
 // Llama's block:  stream = x + residual;  y = SwiGLU FFN(rms_norm(stream)).
 // The next block's norm adds y to the stream in the same way, so backward gets a gradient for each of the two.

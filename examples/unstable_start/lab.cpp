@@ -1,7 +1,5 @@
 #include "lab.hpp"
 
-#include "../support.hpp"
-
 namespace example {
 
 using namespace addnorm;
@@ -13,24 +11,14 @@ int Readings::first(Signal signal, Symptom symptom) const {
   return -1;
 }
 
-Lab::Lab(Backend backend, const FfnConfig& config) : on_gpu_(backend == Backend::gpu), config_(config) {
-  if (on_gpu_) check(make_plan(config, plan_));
-}
-
 std::shared_ptr<void> Lab::reserve(std::size_t bytes) const {
-  if (on_gpu_) return allocate(bytes);
+  if (on_gpu()) return allocate(bytes);
   return std::make_shared<double[]>(bytes / sizeof(double) + 1);
 }
 
 void Lab::copy(void* to, const void* from, std::size_t bytes, bool to_lab) const {
-  if (on_gpu_) return check(cudaMemcpy(to, from, bytes, to_lab ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost));
+  if (on_gpu()) return check(cudaMemcpy(to, from, bytes, to_lab ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost));
   std::copy_n(static_cast<const char*>(from), bytes, static_cast<char*>(to));
-}
-
-// Calls in one stream can share a workspace.
-Workspace Lab::workspace(std::size_t bytes) {
-  if (bytes > workspace_.bytes) workspace_ = {keep(bytes), bytes};
-  return workspace_;
 }
 
 Tensor Lab::matrix(std::int64_t rows, std::int64_t cols) {
@@ -53,40 +41,12 @@ void Lab::write(const Tensor& matrix, const std::vector<float>& values) const {
   copy(const_cast<void*>(matrix.data), values.data(), values.size() * sizeof(float), true);
 }
 
-void Lab::fill(const Tensor& matrix, const init::Distribution& from, const Rng& rng) const {
-  check(on_gpu_ ? addnorm::fill(matrix, from, rng) : reference::fill(matrix, from, rng));
-}
-
-void Lab::activation(const ActivationForward& call) const {
-  check(on_gpu_ ? addnorm::activation(call) : reference::activation(call));
-}
-
-void Lab::layer_norm(const NormForward& call) const {
-  check(on_gpu_ ? addnorm::layer_norm(call) : reference::layer_norm(call));
-}
-
-void Lab::layer_norm_backward(NormBackward call) {
-  if (on_gpu_) call.workspace = workspace(workspace_bytes(call));
-  check(on_gpu_ ? addnorm::layer_norm_backward(call) : reference::layer_norm_backward(call));
-}
-
-void Lab::ffn(FfnForward call) {
-  if (on_gpu_) call.workspace = workspace(workspace_bytes(plan_, call));
-  check(on_gpu_ ? addnorm::ffn(plan_, call) : reference::ffn(config_, call));
-}
-
-void Lab::ffn_backward(FfnBackward call) {
-  if (on_gpu_) call.workspace = workspace(workspace_bytes(plan_, call));
-  check(on_gpu_ ? addnorm::ffn_backward(plan_, call) : reference::ffn_backward(config_, call));
-}
-
 void Lab::probe(const std::string& name, Signal signal, StatisticsCall call) {
   call.result = static_cast<Statistics*>(keep(sizeof(Statistics)));
   if (call.histogram.bins > 0) {
     call.histogram.counts = static_cast<std::int64_t*>(keep(call.histogram.bins * sizeof(std::int64_t)));
   }
-  if (on_gpu_) call.workspace = workspace(workspace_bytes(call));
-  check(on_gpu_ ? statistics(call) : reference::statistics(call));
+  statistics(call);
 
   // diagnose() wants gradients in forward order too.
   const auto is_gradient = [](const Probe& other) { return other.layer.signal == Signal::gradient; };

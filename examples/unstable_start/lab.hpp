@@ -1,4 +1,4 @@
-// The set-up that the experiments share: fp32 matrices, and the library's calls on the GPU or on the CPU reference.
+// The set-up that the experiments share: fp32 matrices, probes and claims.
 #pragma once
 
 #include <addnorm/addnorm.hpp>
@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "../engine.hpp"
+
 namespace example {
 
 using addnorm::Tensor;
-
-enum class Backend : bool { gpu, reference };
 
 // The statistics of a series of tensors, with a one-line histogram of each that asked for one.
 struct Readings {
@@ -22,12 +22,10 @@ struct Readings {
   [[nodiscard]] int first(addnorm::Signal signal, addnorm::Symptom symptom) const;
 };
 
-// Any failure ends the program with the library's message.
-class Lab {
+// An engine that owns its matrices, and takes readings of them.
+class Lab : public Engine {
  public:
-  Lab(Backend backend, const addnorm::FfnConfig& config);
-
-  [[nodiscard]] const addnorm::FfnConfig& config() const { return config_; }
+  using Engine::Engine;
 
   // Both last as long as the lab.
   Tensor matrix(std::int64_t rows, std::int64_t cols);
@@ -35,13 +33,6 @@ class Lab {
 
   [[nodiscard]] std::vector<float> read(const Tensor& matrix) const;
   void write(const Tensor& matrix, const std::vector<float>& values) const;
-
-  void fill(const Tensor& matrix, const addnorm::init::Distribution& from, const addnorm::Rng& rng) const;
-  void activation(const addnorm::ActivationForward& call) const;
-  void layer_norm(const addnorm::NormForward& call) const;
-  void layer_norm_backward(addnorm::NormBackward call);
-  void ffn(addnorm::FfnForward call);
-  void ffn_backward(addnorm::FfnBackward call);
 
   // Only enqueues work: the results stay on the device until readings(). `call` needs no outputs or workspace.
   void probe(const std::string& name, addnorm::Signal signal, addnorm::StatisticsCall call);
@@ -57,13 +48,8 @@ class Lab {
   std::shared_ptr<void> reserve(std::size_t bytes) const;
   void* keep(std::size_t bytes) { return memory_.emplace_back(reserve(bytes)).get(); }
   void copy(void* to, const void* from, std::size_t bytes, bool to_lab) const;
-  addnorm::Workspace workspace(std::size_t bytes);
 
-  bool on_gpu_;
-  addnorm::FfnConfig config_;
-  addnorm::FfnPlan plan_;
   std::vector<std::shared_ptr<void>> memory_;
-  addnorm::Workspace workspace_;
   std::vector<Probe> probes_;
 };
 

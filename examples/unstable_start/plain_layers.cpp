@@ -61,7 +61,7 @@ Histogram bins_for(Activation fn, const Moments& expected) {
 Readings measure(const Scheme& scheme, Activation fn, bool normalized, const std::vector<Moments>& expected,
                  const Rng& rng) {
   // An FFN's saved pre-activation is a plain linear layer. Its second matrix is only there to be ignored.
-  Lab lab(Backend::gpu,
+  Lab lab(Side::device,
           {.max_rows = kBatch, .in_features = kWidth, .hidden_features = kWidth, .out_features = 1, .training = true});
   const Tensor ignored_weight = lab.matrix(1, kWidth, init::constant(0), rng);
   const Tensor ignored = lab.matrix(kBatch, 1);

@@ -26,7 +26,7 @@ struct Profile {
 
 // The input and the output's gradient are both standard normal.
 Profile measure(const char* name, Placement placement, int depth, const Recipe& recipe, const Rng& rng) {
-  Lab lab(Backend::gpu, kConfig);
+  Lab lab(Side::device, kConfig);
   ResidualStack stack(lab, placement, depth, recipe, rng.fork("parameters"), true);
   lab.fill(stack.input(), init::normal(0, 1), rng.fork("input"));
   stack.forward();

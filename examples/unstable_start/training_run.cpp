@@ -38,8 +38,8 @@ void descend(const Lab& lab, const Parameter& parameter) {
 }
 
 // The loss at each step.
-std::vector<double> train(Backend backend, const Rng& rng) {
-  Lab lab(backend, kConfig);
+std::vector<double> train(Side side, const Rng& rng) {
+  Lab lab(side, kConfig);
   const Recipe recipe = [](init::Role role, init::Fans) { return init::gpt2(role, kDepth, 1 / std::sqrt(kWidth)); };
   ResidualStack stack(lab, Placement::pre_norm, kDepth, recipe, rng.fork("parameters"), false);
   const Tensor gradient = lab.matrix(kConfig.max_rows, kWidth);
@@ -61,8 +61,8 @@ std::vector<double> train(Backend backend, const Rng& rng) {
 void training_run(const Rng& rng, Conclusions& conclusions) {
   std::printf("%d pre-norm blocks of width %d, batches of %d, SGD at rate %g\n\n", kDepth, kWidth,
               int{kConfig.max_rows}, kLearningRate);
-  const std::vector<double> losses = train(Backend::gpu, rng);
-  const std::vector<double> expected = train(Backend::reference, rng);
+  const std::vector<double> losses = train(Side::device, rng);
+  const std::vector<double> expected = train(Side::host, rng);
 
   std::puts("step      loss  reference  difference");
   for (int step = 1; step <= kSteps; ++step) {
