@@ -10,7 +10,7 @@ namespace addnorm {
 
 using namespace detail;
 
-Status activation(const ActivationForward& call, Stream stream) noexcept {
+[[gnu::flatten]] Status activation(const ActivationForward& call, Stream stream) noexcept {
   ActivationViews views;
   Device device;
   ADDNORM_TRY(prepare(call, views, device, stream));
@@ -23,7 +23,7 @@ Status activation(const ActivationForward& call, Stream stream) noexcept {
                                : run(activations::plan(call, views, device));
 }
 
-Status activation_backward(const ActivationBackward& call, Stream stream) noexcept {
+[[gnu::flatten]] Status activation_backward(const ActivationBackward& call, Stream stream) noexcept {
   ActivationViews views;
   Device device;
   ADDNORM_TRY(prepare(call, views, device, stream));

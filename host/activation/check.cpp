@@ -11,9 +11,11 @@ namespace {
 
 // For the operands that may come from halves().
 Status describe_half(const char* name, const Tensor& tensor, const Lead& lead, const Shape& shape, View& view) {
-  const Status status = describe(name, tensor, Fit::same, lead, shape, view);
-  if (status.ok() || !view || std::abs(view.shape[kColAxis] - shape[kColAxis]) != 1) return status;
-  return {kInvalid, "%s; an odd last axis has no equal halves", status.message()};
+  Status status = describe(name, tensor, Fit::same, lead, shape, view);
+  if (!status.ok() && view && std::abs(view.shape[kColAxis] - shape[kColAxis]) == 1) {
+    status = {kInvalid, "%s; an odd last axis has no equal halves", status.message()};
+  }
+  return status;
 }
 
 Status check_gated(const View& view, const View& up) {
@@ -63,11 +65,10 @@ Status describe(const ActivationBackward& call, ActivationViews& views) {
   ADDNORM_TRY(check_gated(views.dup_bias, views.up));
   ADDNORM_TRY(check_gradient(call.dbias, views.dbias, call.bias, views.bias));
   ADDNORM_TRY(check_gradient(call.dup_bias, views.dup_bias, call.up_bias, views.up_bias));
-  if (call.sm_margin < 0) return {kInvalid, "sm_margin is %d; it must not be negative", call.sm_margin};
-  return {};
+  return check_margin(call.sm_margin);
 }
 
-Status check_memory(const ActivationViews& v) {
+[[gnu::flatten]] Status check_memory(const ActivationViews& v) {
   const QuantizedViews& q = v.quantized;
   return check_memory(Present(v.x, v.bias, v.up, v.up_bias, v.dy), Present(v.y, v.dx, v.dup, v.dbias, v.dup_bias),
                       Present(q.codes, q.found_scale, q.amax), Present(q.given_scale));

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <utility>
+#include <cstdlib>
+#include <optional>
 
 #include "activation/schedule.hpp"
 #include "common/arithmetic.hpp"
 #include "common/rows.hpp"
 #include "common/staging.hpp"
+#include "common/walk.hpp"
 #include "common/workspace.hpp"
 
 namespace addnorm::detail::activations {
@@ -20,27 +22,10 @@ auto streams(auto& v) { return std::array{&v.x, &v.up, &v.y, &v.dy, &v.dx, &v.du
 auto per_column(const ActivationViews& v) { return std::array{&v.bias, &v.up_bias, &v.dbias, &v.dup_bias}; }
 
 // The rows as the kernels see them.
-struct Rows {
-  Shape shape;
-  int walk = kNoAxis;         // The axis that threads walk; the other row axes number the groups.
+struct Rows : WalkedRows {
   int last_cols = kSpanCols;  // The most that a span has in the last row.
   int bias_cols = 0;          // The call's own width, if biases repeat along a row.
-
-  [[nodiscard]] int64_t walked() const { return walk == kNoAxis ? 1 : shape[walk]; }
-  [[nodiscard]] Shape with_walk(int64_t extent) const {
-    Shape result = shape;
-    if (walk != kNoAxis) result[walk] = extent;
-    return result;
-  }
 };
-
-bool is_dense(const View& view, const Shape& shape) {
-  int64_t stride = view.element_bytes;
-  for (int axis = kColAxis; axis >= 0; stride *= shape[axis--]) {
-    if (shape[axis] > 1 && view.strides[axis] != stride) return false;
-  }
-  return true;
-}
 
 // Cuts dense operands anew, into rows of at most one span.
 Rows flatten(ActivationViews& v, int cols, int bias_cols) {
@@ -48,36 +33,41 @@ Rows flatten(ActivationViews& v, int cols, int bias_cols) {
   const int64_t rows = ceil_div<int64_t>(elements, cols);
   const Shape shape{1, 1, rows, cols};
   for (View* view : streams(v)) {
+    if (!*view) continue;
     view->shape = shape;
     view->strides = {0, 0, cols * view->element_bytes, view->element_bytes};
   }
-  return {shape, kColAxis - 1, static_cast<int>(elements - (rows - 1) * cols), bias_cols};
+  return {{shape, kColAxis - 1}, static_cast<int>(elements - (rows - 1) * cols), bias_cols};
 }
 
 // Without biases, columns mean nothing, and a dense call's width and rank cost nothing. With them, its narrow rows
 // share spans. Otherwise threads walk the longest axis along which the biases and their gradients stay the same.
-Rows arrange_rows(ActivationViews& v) {
-  using std::ranges::all_of;
-  if (all_of(streams(v), [&](const View* view) { return !*view || is_dense(*view, v.x.shape); })) {
-    if (all_of(per_column(v), [](const View* view) { return !*view; })) return flatten(v, kSpanCols, 0);
+Rows arrange_rows(const ActivationViews& v, std::optional<ActivationViews>& flat) {
+  if (!any_present(streams(v), [](const View& view) { return !view.dense; })) {
+    if (!any_present(per_column(v))) return flatten(flat.emplace(v), kSpanCols, 0);
     const int cols = static_cast<int>(v.x.shape[kColAxis]);
-    const auto is_one_row = [&](const View* view) { return !*view || view->shape == Shape{1, 1, 1, cols}; };
-    if (cols <= kSpanCols / 2 && all_of(per_column(v), is_one_row)) return flatten(v, kSpanCols / cols * cols, cols);
+    const auto is_not_one_row = [&](const View& view) { return !equal(view.shape, {1, 1, 1, cols}); };
+    if (cols <= kSpanCols / 2 && !any_present(per_column(v), is_not_one_row))
+      return flatten(flat.emplace(v), kSpanCols / cols * cols, cols);
   }
-  Rows rows{collapse(v.x.shape, v.all())};
+  const Shape shape = collapse(v.x.shape, v.all());
+  int walk = kNoAxis;
+  int64_t longest = 1;
   for (int axis = 0; axis < kColAxis; ++axis) {
-    const bool constant = all_of(per_column(v), [&](const View* view) { return view->strides[axis] == 0; });
-    if (constant && rows.shape[axis] > rows.walked()) rows.walk = axis;
+    const auto varies = [&](const View& view) { return view.strides[axis] != 0; };
+    if (shape[axis] <= longest || any_present(per_column(v), varies)) continue;
+    walk = axis;
+    longest = shape[axis];
   }
-  return rows;
+  return {{shape, walk}};
 }
 
-KernelChoice choose_kernel(const ActivationViews& v, const Rows& rows, const RowSpace& groups) {
+KernelChoice choose_kernel(const ActivationViews& v, const Rows& rows) {
   constexpr int64_t kMostSpans = 1 << 30;  // For 32-bit numbers.
-  Access access =
-      choose_access(v.x.dtype, rows.shape, groups.axes().rank, streams(v), std::array{&v.bias, &v.up_bias}, {});
+  Access access = choose_access(v.x.dtype, rows.shape(), rows.groups().axes().rank, streams(v),
+                                std::array{&v.bias, &v.up_bias}, {});
   if (rows.last_cols * v.x.element_bytes % kChunkBytes != 0) access = std::max(access, Access::shifted);
-  const bool huge = row_count(rows.shape) * ceil_div<int64_t>(rows.shape[kColAxis], kSpanCols) > kMostSpans;
+  const bool huge = row_count(rows.shape()) * ceil_div<int64_t>(rows.shape()[kColAxis], kSpanCols) > kMostSpans;
   const KernelChoice lean{access, v.x.dtype, kLanes, kThreadCols};
   return huge || !is_compiled(lean) ? KernelChoice{Access::general, DType::bf16, kLanes, kThreadCols} : lean;
 }
@@ -102,13 +92,12 @@ struct SpanSlots {
 // What the two directions plan alike.
 class Planner {
  public:
-  Planner(ActivationViews& views, const Pipeline& pipeline, const Device& device, int sm_margin)
-      : v_(views),
+  Planner(const ActivationViews& views, const Pipeline& pipeline, const Device& device, int sm_margin)
+      : rows_(arrange_rows(views, flat_)),
+        v_(flat_ ? *flat_ : views),
         stages_(pipeline.stages),
-        rows_(arrange_rows(views)),
-        groups_(rows_.with_walk(1)),
-        kernel_(choose_kernel(v_, rows_, groups_)),
-        work_{groups_.axes().count, rows_.walked(), ceil_div<int64_t>(rows_.shape[kColAxis], kSpanCols),
+        kernel_(choose_kernel(v_, rows_)),
+        work_{rows_.groups().axes().count, rows_.group_rows(), ceil_div<int64_t>(rows_.shape()[kColAxis], kSpanCols),
               v_.dbias || v_.dup_bias},
         // Alignment has no say in the schedule, so it changes neither the workspace nor the order of the sums.
         room_{device.sms - sm_margin, sm_margin > 0, pipeline.threads, device.shared_bytes,
@@ -119,16 +108,16 @@ class Planner {
   template <class Call, class Plan>
   void fill(const Call& call, Plan& plan) const {
     ForwardArgs& args = plan.args;
-    args = {.walk = walk(),
-            .x = operand(v_.x, slots_.x),
-            .bias = operand(v_.bias, slots_.bias),
-            .up = operand(v_.up, slots_.up),
-            .up_bias = operand(v_.up_bias, slots_.up_bias),
-            .y = operand(v_.y),
-            .fn = call.fn,
-            .value_type = (v_.y ? v_.y : v_.dy).dtype,
-            .round_before_gate = call.round_before_gate && v_.up};
-    join_halves(v_, groups_, args.x, args.up);
+    fill(args.walk);
+    bind(args.x, v_.x, slots_.x);
+    bind(args.bias, v_.bias, slots_.bias);
+    bind(args.up, v_.up, slots_.up);
+    bind(args.up_bias, v_.up_bias, slots_.up_bias);
+    bind(args.y, v_.y);
+    args.fn = call.fn;
+    args.value_type = (v_.y ? v_.y : v_.dy).dtype;
+    args.round_before_gate = call.round_before_gate && v_.up;
+    join_halves(v_, rows_.groups(), args.x, args.up);
 
     const int block_spans = schedule_.teams * schedule_.block_strips;
     plan.kernel = kernel_;
@@ -141,16 +130,16 @@ class Planner {
   }
 
   void fill_gradients(const ActivationBackward& call, BackwardPlan& plan) const {
-    plan.args.dy = operand(v_.dy, slots_.dy);
-    plan.args.dx = operand(v_.dx);
-    plan.args.dup = operand(v_.dup);
+    bind(plan.args.dy, v_.dy, slots_.dy);
+    bind(plan.args.dx, v_.dx);
+    bind(plan.args.dup, v_.dup);
 
     Carver workspace(call.workspace.data);
     const auto partials_of = [&](const View& gradient) -> float* {
       if (!gradient) return nullptr;
       const int64_t row_bytes = work_.spans * kSpanCols * int64_t{sizeof(float)};
-      View view = partials_view(workspace.take(work_.groups * schedule_.most_partitions * row_bytes),
-                                rows_.with_walk(schedule_.partitions), rows_.walk, row_bytes);
+      View view = rows_.partials(workspace.take(work_.groups * schedule_.most_partitions * row_bytes),
+                                 schedule_.partitions, rows_.shape()[kColAxis], row_bytes);
       if (const int cols = rows_.bias_cols; cols != 0) {
         view.shape = {1, schedule_.partitions, kSpanCols / cols, cols};
         view.strides = {0, row_bytes, cols * view.element_bytes, view.element_bytes};
@@ -164,37 +153,35 @@ class Planner {
   }
 
  private:
-  [[nodiscard]] Walk walk() const {
-    const int64_t strips = work_.groups * schedule_.partitions * work_.spans;
-    return {
-        .layout = {.cols = static_cast<int>(rows_.shape[kColAxis]), .span_cols = kSpanCols, .span_bytes = slots_.bytes},
-        .groups = groups_.axes(),
-        .spans = make_divisor(work_.spans),
-        .partitions = make_divisor(schedule_.partitions),
-        .block_strips = make_divisor(schedule_.block_strips),
-        .teams = schedule_.teams,
-        .strips = strips,
-        .items = ceil_div<int64_t>(strips, schedule_.block_strips),
-        .rounds = schedule_.rounds,
-        .round_rows = schedule_.partitions * schedule_.teams,
-        .last_row = work_.rows - 1,
-        .last_row_cols = rows_.last_cols,
-        .stages = stages_,
-        .stage_bytes = slots_.stage_bytes,
-        .bias_cols = rows_.bias_cols == 0 ? Divisor{} : make_divisor(rows_.bias_cols)};
+  void fill(Walk& walk) const {
+    walk.layout.cols = static_cast<int>(rows_.shape()[kColAxis]);
+    walk.layout.span_cols = kSpanCols;
+    walk.layout.span_bytes = slots_.bytes;
+    rows_.groups().bind(walk.groups);
+    walk.spans = make_divisor(work_.spans);
+    walk.partitions = make_divisor(schedule_.partitions);
+    walk.block_strips = make_divisor(schedule_.block_strips);
+    walk.teams = schedule_.teams;
+    walk.strips = work_.groups * schedule_.partitions * work_.spans;
+    walk.items = ceil_div<int64_t>(walk.strips, schedule_.block_strips);
+    walk.rounds = schedule_.rounds;
+    walk.round_rows = schedule_.partitions * schedule_.teams;
+    walk.last_row = work_.rows - 1;
+    walk.last_row_cols = rows_.last_cols;
+    walk.stages = stages_;
+    walk.stage_bytes = slots_.stage_bytes;
+    if (rows_.bias_cols != 0) walk.bias_cols = make_divisor(rows_.bias_cols);
   }
 
-  [[nodiscard]] Operand operand(const View& view, int slot = kUnstaged) const {
-    Operand result = groups_.operand(view);
-    if (rows_.walk != kNoAxis) result.step = view.strides[rows_.walk];
-    result.slot = slot;
-    return result;
+  void bind(Operand& operand, const View& view, int slot = kUnstaged) const {
+    rows_.bind(operand, view);
+    operand.slot = slot;
   }
 
+  std::optional<ActivationViews> flat_;  // The views, if they were cut anew.
+  Rows rows_;
   const ActivationViews& v_;
   int stages_;
-  Rows rows_;
-  RowSpace groups_;
   KernelChoice kernel_;
   Work work_;
   Room room_;
@@ -204,27 +191,29 @@ class Planner {
 
 }  // namespace
 
-void join_halves(const ActivationViews& v, const RowSpace& rows, Operand& x, Operand& up) {
-  if (!v.up || v.up.dtype != v.x.dtype || v.up.strides != v.x.strides) return;
-  const auto address = [](const View& view) { return reinterpret_cast<std::uintptr_t>(view.data); };
-  const auto [first, second] = std::ranges::minmax(v.x, v.up, {}, address);
+[[gnu::hot]] void join_halves(const ActivationViews& v, const RowSpace& rows, Operand& x, Operand& up) {
+  if (!v.up) return;
+  const View& first = v.x.address() <= v.up.address() ? v.x : v.up;
   const int64_t half_bytes = first.shape[kColAxis] * first.element_bytes;
-  if (first.strides[kColAxis] != first.element_bytes || address(second) != address(first) + half_bytes) return;
+  const bool adjacent =
+      first.strides[kColAxis] == first.element_bytes && std::abs(v.up.address() - v.x.address()) == half_bytes;
+  if (!adjacent || v.up.dtype != v.x.dtype || !equal(v.up.strides, v.x.strides)) return;
   View packed = first;
   packed.shape[kColAxis] *= 2;
   packed.end += half_bytes;
+  packed.gapless = is_gapless(packed);
   const Operand whole = rows.operand(packed);
   x.inner_rows_start = up.inner_rows_start = whole.inner_rows_start;
   x.inner_rows_bytes = up.inner_rows_bytes = whole.inner_rows_bytes;
 }
 
-ForwardPlan plan(const ActivationForward& call, ActivationViews views, const Device& device) {
+[[gnu::flatten]] ForwardPlan plan(const ActivationForward& call, const ActivationViews& views, const Device& device) {
   ForwardPlan plan;
   if (!views.x.empty()) Planner(views, kForward, device, 0).fill(call, plan);
   return plan;
 }
 
-BackwardPlan plan(const ActivationBackward& call, ActivationViews views, const Device& device) {
+[[gnu::flatten]] BackwardPlan plan(const ActivationBackward& call, const ActivationViews& views, const Device& device) {
   BackwardPlan plan;
   if (views.x.empty()) {
     // Whatever gradients have elements are sums of nothing.

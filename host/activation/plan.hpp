@@ -7,35 +7,24 @@
 #include "activation/launch.hpp"
 #include "addnorm/activation.hpp"
 #include "common/device.hpp"
+#include "common/plan.hpp"
 #include "common/reduction.hpp"
 #include "common/rows.hpp"
 
 namespace addnorm::detail::activations {
 
-struct ForwardPlan {
-  KernelChoice kernel{};
-  LaunchShape shape{};  // No blocks if there are no rows.
-  ForwardArgs args{};
-};
+using ForwardPlan = Launch<ForwardArgs>;
+using QuantizedPlan = Launch<QuantizedArgs>;
 
-struct QuantizedPlan {
-  KernelChoice kernel{};
-  LaunchShape shape{};
-  QuantizedArgs args{};
-};
-
-struct BackwardPlan {
-  KernelChoice kernel{};
-  LaunchShape shape{};
-  BackwardArgs args{};
+struct BackwardPlan : Launch<BackwardArgs> {
   ReducePlan reduce;
   std::size_t workspace_bytes = 0;
 };
 
 // `views` come from describe(). Pointers matter only for their alignment, and may be null. A backward plan
 // for just x and dbias is for launch_sums().
-ForwardPlan plan(const ActivationForward& call, ActivationViews views, const Device& device);
-BackwardPlan plan(const ActivationBackward& call, ActivationViews views, const Device& device);
+ForwardPlan plan(const ActivationForward& call, const ActivationViews& views, const Device& device);
+BackwardPlan plan(const ActivationBackward& call, const ActivationViews& views, const Device& device);
 QuantizedPlan plan_quantized(const ActivationForward& call, const ActivationViews& views, const Device& device);
 
 // Halves of one tensor fill each other's gaps, so whole chunks may be copied across their ends.

@@ -2,9 +2,15 @@
 
 namespace addnorm::detail {
 
+// Plans are chains of divisions, many of them by 1, which a predicted branch takes out of the chain.
+template <class Int>
+constexpr Int floor_div(Int n, Int by) {
+  return by <= 1 ? n : n / by;
+}
+
 template <class Int>
 constexpr Int ceil_div(Int n, Int by) {
-  return (n + by - 1) / by;
+  return floor_div<Int>(n + by - 1, by);
 }
 
 template <class Int>

@@ -15,13 +15,19 @@ Status check_call(const Call& call) {
 }
 
 template <class Call, class CallViews>
-Status prepare(const Call& call, CallViews& views, Device& device, Stream stream) {
+[[gnu::flatten]] Status prepare(const Call& call, CallViews& views, Device& device, Stream stream) {
   ADDNORM_TRY(describe(call, views));
   ADDNORM_TRY(check_memory(views));
   ADDNORM_TRY(current_device(device));
   return check_reachable(device, stream, views.all());
 }
 
+inline Status check_margin(int sm_margin) {
+  if (sm_margin >= 0) return {};
+  return {kInvalid, "sm_margin is %d; it must not be negative", sm_margin};
+}
+
+// For a margin that has passed the check above.
 inline Status check_margin(int sm_margin, const Device& device) {
   if (sm_margin < device.sms) return {};
   return {kInvalid, "sm_margin is %d; it must leave at least one of the device's %d SMs", sm_margin, device.sms};

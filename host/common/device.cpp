@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdint>
 #include <utility>
 
 #include "common/errors.hpp"
@@ -12,7 +11,7 @@
 namespace addnorm::detail {
 namespace {
 
-Status query_device(int id, Device& device) {
+[[gnu::cold]] Status query_device(int id, Device& device) {
   Device found{.id = id};
   int major = 0;
   int minor = 0;
@@ -43,14 +42,16 @@ Status query_device(int id, Device& device) {
   return {};
 }
 
-Status query_pointer(const Device& device, Stream stream, const View& view, bool& known) {
+Status query_pointer(const Device& device, Stream stream, const View& view) {
   cudaPointerAttributes pointer{};
   ADDNORM_TRY(to_status(cudaPointerGetAttributes(&pointer, view.data), "looking up a pointer"));
   if (pointer.type == cudaMemoryTypeDevice && pointer.device != device.id) {
     return {kInvalid, "%s is on device %d, but the current device is %d", view.name, pointer.device, device.id};
   }
-  known = pointer.type != cudaMemoryTypeUnregistered;
-  if (known) return {};
+  if (pointer.type != cudaMemoryTypeUnregistered) {
+    accepted_pointer(view.data).store(view.data, std::memory_order_relaxed);
+    return {};
+  }
   // What a capture allocates with cudaMallocAsync has only an address until its graph runs.
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   ADDNORM_TRY(to_status(cudaStreamIsCapturing(stream, &capture), "querying the stream"));
@@ -64,6 +65,13 @@ Status query_pointer(const Device& device, Stream stream, const View& view, bool
 
 }  // namespace
 
+Status query_pointers(const Device& device, Stream stream, std::span<const View* const> views) {
+  for (const View* view : views) {
+    if (!view->empty() && !is_accepted(*view, device.alone)) ADDNORM_TRY(query_pointer(device, stream, *view));
+  }
+  return {};
+}
+
 Status current_device(Device& device) {
   int id = 0;
   ADDNORM_TRY(to_status(cudaGetDevice(&id), "finding the current device"));
@@ -74,32 +82,7 @@ Status current_device(Device& device) {
   return {};
 }
 
-Status check_reachable(const Device& device, Stream stream, Views views) {
-  // Each look-up is a call into the driver, and engines pass the same pointers over and over. With several GPUs a
-  // verdict cannot be kept, because a freed address may come back on another one.
-  constexpr int kBits = 12;
-  static std::array<std::atomic<std::uint64_t>, 1 << kBits> accepted;
-  for (const View* view : views) {
-    if (view->empty()) continue;
-    const std::uint64_t key = reinterpret_cast<std::uintptr_t>(view->data);
-    std::atomic<std::uint64_t>& entry = accepted[key * 0x9e3779b97f4a7c15U >> (64 - kBits)];
-    if (device.alone && entry.load(std::memory_order_relaxed) == key) continue;
-    bool known = false;
-    ADDNORM_TRY(query_pointer(device, stream, *view, known));
-    if (known) entry.store(key, std::memory_order_relaxed);
-  }
-  return {};
-}
-
-Queue make_queue(const Device& device, Stream stream, bool dependent_launch) {
-  return {.stream = stream,
-          .dependent = dependent_launch && device.dependent_launch,
-          .device = device.id,
-          .shared_bytes = device.shared_bytes};
-}
-
-Status to_status(cudaError_t error, const char* doing) {
-  if (error == cudaSuccess) return {};
+Status to_failure(cudaError_t error, const char* doing) {
   cudaGetLastError();
   const auto failure = [&](StatusCode code, const char* summary) {
     return Status(code, "%s while %s: %s (%s)", summary, doing, cudaGetErrorString(error), cudaGetErrorName(error));

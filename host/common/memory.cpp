@@ -66,12 +66,11 @@ class OffsetSearch {
   int budget_ = 1 << 20;
 };
 
-std::intptr_t address(const View& view) { return reinterpret_cast<std::intptr_t>(view.data); }
+}  // namespace
 
 bool share_bytes(const View& a, const View& b) {
-  const std::int64_t distance = address(b) - address(a);
-  if (a.end <= distance + b.begin || distance + b.end <= a.begin || a.empty() || b.empty()) return false;
-  OffsetSearch search(distance);
+  if (a.empty() || b.empty()) return false;
+  OffsetSearch search(b.address() - a.address());
   for (int axis = 0; axis < kMaxRank; ++axis) {
     search.add(a.strides[axis], 0, a.shape[axis] - 1);
     search.add(-b.strides[axis], 0, b.shape[axis] - 1);
@@ -84,8 +83,9 @@ bool repeats_an_element(const View& view) {
   // Two indices of one element differ first on some axis. Usually its stride steps over all the later axes.
   std::int64_t later_reach = 0;
   for (int axis = kColAxis; axis >= 0; --axis) {
+    if (view.shape[axis] <= 1) continue;
     const std::int64_t stride = std::abs(view.strides[axis]);
-    if (view.shape[axis] > 1 && stride <= later_reach) {
+    if (stride <= later_reach) {
       OffsetSearch search(0);
       search.add(stride, 1, view.shape[axis] - 1);
       for (int later = axis + 1; later < kMaxRank; ++later) {
@@ -98,67 +98,21 @@ bool repeats_an_element(const View& view) {
   return false;
 }
 
-Status check_pointer(const View& view) {
+Status refuse_pointer(const View& view) {
   if (view.data == nullptr) return {kInvalid, "%s is null; to leave an operand out, pass Tensor{}", view.name};
-  if ((address(view) & (view.element_bytes - 1)) != 0) {
-    return {kInvalid, "%s is at %p, which is not aligned to its %d-byte elements", view.name,
-            static_cast<void*>(view.data), view.element_bytes};
-  }
-  return {};
+  return {kInvalid, "%s is at %p, which is not aligned to its %d-byte elements", view.name,
+          static_cast<void*>(view.data), view.element_bytes};
 }
 
-bool same_view(const View& a, const View& b) {
-  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
-}
-
-Status check_output(const View& output, Views inputs, bool may_be_an_input) {
-  ADDNORM_TRY(check_pointer(output));
+Status refuse_output(const View& output) {
   if (!output.writable) return {kInvalid, "%s is an output, but was built from a const pointer", output.name};
-  if (repeats_an_element(output)) {
-    return {kInvalid, "%s is an output, but overlaps itself: a stride is 0 or too small", output.name};
-  }
-  for (const View* input : inputs) {
-    if ((may_be_an_input && same_view(output, *input)) || !share_bytes(output, *input)) continue;
-    return {kInvalid, "%s overlaps %s; %s", output.name, input->name,
-            may_be_an_input ? "in place, they must have the same pointer, dtype, shape and strides"
-                            : "it needs memory of its own"};
-  }
-  return {};
+  return {kInvalid, "%s is an output, but overlaps itself: a stride is 0 or too small", output.name};
 }
 
-}  // namespace
-
-Status check_apart(const View& written, Views others) {
-  for (const View* other : others) {
-    if (share_bytes(written, *other)) {
-      return {kInvalid, "%s overlaps %s; it needs memory of its own", written.name, other->name};
-    }
-  }
-  return {};
-}
-
-Status check_memory(Views inputs, Views outputs, Views exclusive_outputs, Views exclusive_inputs) {
-  for (const View* input : inputs) {
-    if (!input->empty()) ADDNORM_TRY(check_pointer(*input));
-  }
-  for (const View* input : exclusive_inputs) {
-    if (input->empty()) continue;
-    ADDNORM_TRY(check_pointer(*input));
-    ADDNORM_TRY(check_apart(*input, outputs));
-    ADDNORM_TRY(check_apart(*input, exclusive_outputs));
-  }
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i]->empty()) continue;
-    ADDNORM_TRY(check_output(*outputs[i], inputs, true));
-    ADDNORM_TRY(check_apart(*outputs[i], outputs.first(i)));
-  }
-  for (std::size_t i = 0; i < exclusive_outputs.size(); ++i) {
-    if (exclusive_outputs[i]->empty()) continue;
-    ADDNORM_TRY(check_output(*exclusive_outputs[i], inputs, false));
-    ADDNORM_TRY(check_apart(*exclusive_outputs[i], outputs));
-    ADDNORM_TRY(check_apart(*exclusive_outputs[i], exclusive_outputs.first(i)));
-  }
-  return {};
+Status refuse_overlap(const View& written, const View& other, Sharing sharing) {
+  return {kInvalid, "%s overlaps %s; %s", written.name, other.name,
+          sharing == Sharing::in_place ? "in place, they must have the same pointer, dtype, shape and strides"
+                                       : "it needs memory of its own"};
 }
 
 }  // namespace addnorm::detail

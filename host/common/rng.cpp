@@ -53,42 +53,33 @@ Status check_shard(const Rng& rng, const Lead& lead) {
   return {};
 }
 
-Shape pad(const Dims& dims, std::int64_t filler) {
-  Shape padded{filler, filler, filler, filler};
-  std::copy_n(dims.values.begin(), dims.rank, padded.end() - dims.rank);
-  return padded;
+// As a Shape has it.
+std::int64_t padded(const Dims& dims, int axis, std::int64_t filler) {
+  const int own = axis - (kMaxRank - dims.rank);
+  return own < 0 ? filler : dims[own];
 }
 
 }  // namespace
 
-Status describe(const Rng& rng, int group_cols, const Lead& lead, RngViews& views) {
+[[gnu::flatten]] Status describe(const Rng& rng, int group_cols, const Lead& lead, RngViews& views) {
   ADDNORM_TRY(describe_word("rng.device_seed", rng.device_seed, views.seed));
   ADDNORM_TRY(describe_word("rng.device_offset", rng.device_offset, views.offset));
   ADDNORM_TRY(check_shard(rng, lead));
 
-  const Shape own = pad(lead.tensor.shape, 1);
-  const Shape whole = rng.global_shape.rank > 0 ? pad(rng.global_shape, 1) : own;
-  const Shape origin = pad(rng.origin, 0);
-  views.groups = {.name = "rng", .shape = own};
-  views.first_group = origin[kColAxis] / group_cols;
-  views.phase = static_cast<int>(origin[kColAxis] % group_cols);
-  auto stride = ceil_div<std::int64_t>(whole[kColAxis], group_cols);
-  for (int axis = kColAxis - 1; axis >= 0; stride *= whole[axis--]) {
-    views.groups.strides[axis] = own[axis] > 1 ? stride : 0;
-    views.first_group += origin[axis] * stride;
+  const Dims& whole = rng.global_shape.rank > 0 ? rng.global_shape : lead.tensor.shape;
+  const std::int64_t first_col = padded(rng.origin, kColAxis, 0);
+  View& groups = views.groups;
+  groups.name = "rng";
+  groups.shape[kColAxis] = padded(lead.tensor.shape, kColAxis, 1);
+  views.first_group = floor_div<std::int64_t>(first_col, group_cols);
+  views.phase = static_cast<int>(first_col - views.first_group * group_cols);
+  auto stride = ceil_div<std::int64_t>(padded(whole, kColAxis, 1), group_cols);
+  for (int axis = kColAxis - 1; axis >= 0; stride *= padded(whole, axis--, 1)) {
+    groups.shape[axis] = padded(lead.tensor.shape, axis, 1);
+    groups.strides[axis] = groups.shape[axis] > 1 ? stride : 0;
+    views.first_group += padded(rng.origin, axis, 0) * stride;
   }
   return {};
-}
-
-RngArgs make_rng_args(const Rng& rng, const RngViews& views, const RowSpace& rows) {
-  return {.seed = rng.seed,
-          .offset = rng.offset,
-          .key_mask = scramble(rng.substream),
-          .device_seed = rng.device_seed,
-          .device_offset = rng.device_offset,
-          .first_group = views.first_group,
-          .strides = rows.strides(views.groups),
-          .phase = views.phase};
 }
 
 }  // namespace addnorm::detail

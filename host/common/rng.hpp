@@ -26,6 +26,21 @@ struct RngViews {
 // are row-major indices.
 Status describe(const Rng& rng, int group_cols, const Lead& lead, RngViews& views);
 
-RngArgs make_rng_args(const Rng& rng, const RngViews& views, const RowSpace& rows);
+inline void bind(RngArgs& args, const Rng& rng, const RngViews& views, const RowSpace& rows) {
+  args.seed = rng.seed;
+  args.offset = rng.offset;
+  args.key_mask = scramble(rng.substream);
+  args.device_seed = rng.device_seed;
+  args.device_offset = rng.device_offset;
+  args.first_group = views.first_group;
+  rows.bind(args.strides, views.groups);
+  args.phase = views.phase;
+}
+
+inline RngArgs make_rng_args(const Rng& rng, const RngViews& views, const RowSpace& rows) {
+  RngArgs args;
+  bind(args, rng, views, rows);
+  return args;
+}
 
 }  // namespace addnorm::detail

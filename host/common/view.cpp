@@ -11,28 +11,92 @@ namespace {
 
 constexpr std::int64_t kMaxReach = std::int64_t{1} << 56;  // More than any address space; keeps offsets from wrapping.
 
-Status check_dtype(const char* name, DType dtype, Fit fit) {
-  const bool needs_f32 = fit >= Fit::per_row;
-  if (needs_f32           ? dtype == DType::f32
-      : fit == Fit::codes ? dtype >= DType::e4m3 && dtype <= DType::i8
-                          : dtype <= DType::bf16)
-    return {};
-  const char* const allowed = needs_f32 ? "f32" : fit == Fit::codes ? "e4m3, e5m2 or i8" : "f32, f16 or bf16";
+// A table is quicker than size_of()'s comparisons.
+int element_bytes(const Tensor& tensor) {
+  static constexpr std::array kSizes{size_of(DType::f32),  size_of(DType::f16),  size_of(DType::bf16),
+                                     size_of(DType::e4m3), size_of(DType::e5m2), size_of(DType::i8)};
+  return kSizes[static_cast<std::size_t>(tensor.dtype)];
+}
+
+void identify(const char* name, const Tensor& tensor, View& view) {
+  view.name = name;
+  view.data = static_cast<char*>(const_cast<void*>(tensor.data));  // Written only if `writable`.
+  view.element_bytes = element_bytes(tensor);
+  view.dtype = tensor.dtype;
+  view.writable = tensor.writable;
+}
+
+// Gives the view the row axes of `shape`, if its axes from `kFirst` on are those, or have a single one in their place.
+template <int kFirst>
+[[gnu::always_inline]] inline bool spread(const Shape& shape, View& view) {
+  const auto extent = [&](int axis) { return kFirst + axis < kMaxRank ? view.shape[kFirst + axis] : 1; };
+  if (extent(kColAxis) != shape[kColAxis]) return false;
+  const bool same = extent(2) == shape[2] && extent(1) == shape[1] && extent(0) == shape[0];
+  if (!same && (extent(2) != row_count(shape) || extent(1) != 1 || extent(0) != 1)) return false;
+  const std::int64_t inner = view.strides[kFirst + 2];
+  const std::int64_t middle = same ? view.strides[kFirst + 1] : inner * shape[2];
+  const std::int64_t outer = same ? view.strides[kFirst] : middle * shape[1];
+  const auto set = [&](int axis, std::int64_t stride) {
+    view.shape[axis] = shape[axis];
+    view.strides[axis] = shape[axis] > 1 ? stride : 0;
+  };
+  set(0, outer);
+  set(1, middle);
+  set(2, inner);
+  set(kColAxis, view.strides[kColAxis]);
+  return true;
+}
+
+}  // namespace
+
+Status refuse_dtype(const char* name, DType dtype, Fit fit) {
+  const char* const allowed = fit >= Fit::per_row ? "f32" : fit == Fit::codes ? "e4m3, e5m2 or i8" : "f32, f16 or bf16";
   constexpr std::array kNames{"f32", "f16", "bf16", "e4m3", "e5m2", "i8"};
   if (dtype > DType::i8) return {kInvalid, "%s has dtype %d; it must be %s", name, static_cast<int>(dtype), allowed};
   return {kInvalid, "%s has dtype %s; it must be %s", name, kNames[static_cast<std::size_t>(dtype)], allowed};
 }
 
-Status convert(const char* name, const Tensor& tensor, Fit fit, View& view) {
+bool is_gapless(const View& view) {
+  std::int64_t dense_stride = view.element_bytes;
+  for (int axis = kColAxis; axis >= 0; --axis) {
+    if (view.strides[axis] == 0) continue;
+    if (view.strides[axis] != dense_stride) return false;
+    dense_stride *= view.shape[axis];
+  }
+  return true;
+}
+
+bool convert(const char* name, const Tensor& tensor, View& view) {
+  const std::int64_t size = element_bytes(tensor);
+  view.shape = {1, 1, 1, 1};
+  const std::int64_t rank = tensor.shape.rank;
+  if (rank < 0 || rank > kMaxRank || tensor.strides.rank != rank) return false;
+  std::int64_t elements = 1;
+#pragma GCC unroll 4
+  for (int back = 1; back <= kMaxRank; ++back) {
+    if (back > rank) break;
+    const std::int64_t extent = tensor.shape.values[rank - back];
+    if (extent == 1) continue;
+    if (extent < 1 || tensor.strides.values[rank - back] != elements) return false;
+    view.shape[kMaxRank - back] = extent;
+    view.strides[kMaxRank - back] = static_cast<std::int64_t>(static_cast<std::uint64_t>(elements) * size);
+    if (__builtin_mul_overflow(elements, extent, &elements)) return false;
+  }
+  if (elements > kMaxElements) return false;
+  identify(name, tensor, view);
+  view.cover(0, elements * size);
+  view.gapless = view.dense = true;
+  return true;
+}
+
+Status measure(const char* name, const Tensor& tensor, View& view) {
   const int rank = tensor.shape.rank;
-  ADDNORM_TRY(check_dtype(name, tensor.dtype, fit));
   if (rank < 0 || rank > kMaxRank) return {kInvalid, "%s has %d axes; the most is %d", name, rank, kMaxRank};
   if (tensor.strides.rank != rank) {
     return {kInvalid, "%s has %d axes but %d strides", name, rank, tensor.strides.rank};
   }
 
-  const int size = size_of(tensor.dtype);
-  view.shape = {1, 1, 1, 1};
+  const int size = element_bytes(tensor);
   std::int64_t elements = 1;  // Not counting an empty axis.
   std::int64_t begin = 0;
   std::int64_t end = size;
@@ -54,47 +118,36 @@ Status convert(const char* name, const Tensor& tensor, Fit fit, View& view) {
     view.strides[padded] = tensor.strides[axis] * size;
     (reach < 0 ? begin : end) += reach;
   }
-  view.name = name;
-  view.data = static_cast<char*>(const_cast<void*>(tensor.data));  // Written only if `writable`.
-  view.begin = empty ? 0 : begin;
-  view.end = empty ? 0 : end;
-  view.element_bytes = size;
-  view.dtype = tensor.dtype;
-  view.writable = tensor.writable;
+  identify(name, tensor, view);
+  if (!empty) view.cover(begin, end);
+  view.gapless = is_gapless(view);
   return {};
 }
 
-bool broadcasts_to(const Shape& from, const Shape& to) {
-  return std::ranges::equal(from, to, [](std::int64_t own, std::int64_t full) { return own == 1 || own == full; });
+bool spread_over_rows(const Shape& shape, View& view) { return spread<0>(shape, view); }
+
+bool spread_as_column(const Shape& shape, View& view) {
+  const Shape column{shape[0], shape[1], shape[2], 1};
+  return spread<0>(column, view) || (view.shape[0] == 1 && spread<1>(column, view));
 }
 
-// Gives the view the row axes of `shape`, if it has them or a single one in their place.
-bool spread_over_rows(const Shape& shape, View& view) {
-  if (view.shape == shape) return true;
-  if (view.shape != Shape{1, 1, row_count(shape), shape[kColAxis]}) return false;
-  std::int64_t stride = view.strides[kColAxis - 1];
-  for (int axis = kColAxis - 1; axis >= 0; stride *= shape[axis--]) view.strides[axis] = shape[axis] > 1 ? stride : 0;
-  view.shape = shape;
-  return true;
+Status refuse_shape(const char* name, const Tensor& tensor, Fit fit, const Lead& lead) {
+  const char* const broken = fit == Fit::broadcast   ? "does not broadcast to"
+                             : fit == Fit::per_row   ? "must hold one value per row of"
+                             : fit == Fit::per_group ? "must hold one value per row and group of columns of"
+                             : fit == Fit::scalar    ? "must hold one value, whatever"
+                                                     : "must equal";
+  return {kInvalid,  "%s has shape %s, which %s %s's shape %s", name, to_text(tensor.shape).data(), broken,
+          lead.name, to_text(lead.tensor.shape).data()};
 }
-
-// The same for one value per row, with or without a last axis of 1.
-bool spread_as_column(Shape shape, View& view) {
-  shape[kColAxis] = 1;
-  if (spread_over_rows(shape, view)) return true;
-  if (view.shape[0] != 1) return false;
-  for (Shape* axes : {&view.shape, &view.strides}) std::rotate(axes->begin(), axes->begin() + 1, axes->end());
-  return spread_over_rows(shape, view);
-}
-
-}  // namespace
 
 Status describe_any(const Lead& lead, View& view) {
   if (!lead.tensor.present) return {kInvalid, "%s is required", lead.name};
-  return convert(lead.name, lead.tensor, Fit::same, view);
+  if (!allows(Fit::same, lead.tensor.dtype)) return refuse_dtype(lead.name, lead.tensor.dtype, Fit::same);
+  return convert(lead.name, lead.tensor, view) ? Status{} : measure(lead.name, lead.tensor, view);
 }
 
-Status describe_lead(const Lead& lead, View& view) {
+[[gnu::flatten]] Status describe_lead(const Lead& lead, View& view) {
   ADDNORM_TRY(describe_any(lead, view));
   if (lead.tensor.shape.rank == 0 || view.shape[kColAxis] < 1 || view.shape[kColAxis] > kMaxCols) {
     return {kInvalid, "%s has shape %s; its last axis must have 1 to %" PRId64 " columns", lead.name,
@@ -104,54 +157,6 @@ Status describe_lead(const Lead& lead, View& view) {
     return {kInvalid, "%s has shape %s; it may have at most 2^35 rows", lead.name, to_text(lead.tensor.shape).data()};
   }
   return {};
-}
-
-Status describe(const char* name, const Tensor& tensor, Fit fit, const Lead& lead, const Shape& shape, View& view) {
-  if (!tensor.present) return {};
-  ADDNORM_TRY(convert(name, tensor, fit, view));
-  const char* broken = nullptr;
-  switch (fit) {
-    case Fit::same:
-    case Fit::codes:
-      if (view.shape != shape) broken = "must equal";
-      break;
-    case Fit::broadcast:
-      if (!broadcasts_to(view.shape, shape)) broken = "does not broadcast to";
-      break;
-    case Fit::per_row:
-      if (!spread_as_column(shape, view)) broken = "must hold one value per row of";
-      break;
-    case Fit::per_group:
-      if (!spread_over_rows(shape, view)) broken = "must hold one value per row and group of columns of";
-      break;
-    case Fit::scalar:
-      if (view.shape != Shape{1, 1, 1, 1}) broken = "must hold one value, whatever";
-      break;
-  }
-  if (broken == nullptr) return {};
-  return {kInvalid,  "%s has shape %s, which %s %s's shape %s", name, to_text(tensor.shape).data(), broken,
-          lead.name, to_text(lead.tensor.shape).data()};
-}
-
-Status check_gradient(const Tensor& gradient, const View& gradient_view, const Tensor& parameter,
-                      const View& parameter_view) {
-  for (int axis = 0; gradient_view && axis < kMaxRank; ++axis) {
-    if (gradient_view.shape[axis] != 1 || parameter_view.strides[axis] == 0) continue;
-    return Status(kInvalid, "%s has shape %s, which sums over an axis along which %s, of shape %s, varies",
-                  gradient_view.name, to_text(gradient.shape).data(), parameter_view.name,
-                  to_text(parameter.shape).data());
-  }
-  return {};
-}
-
-View describe_bytes(const char* name, void* data, std::int64_t bytes) {
-  return {.name = name,
-          .data = static_cast<char*>(data),
-          .shape = {1, 1, 1, bytes},
-          .strides = {0, 0, 0, 1},
-          .end = bytes,
-          .element_bytes = 1,
-          .writable = true};
 }
 
 std::array<char, 96> to_text(const Dims& dims) {

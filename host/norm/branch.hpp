@@ -30,18 +30,24 @@ inline const View& column_gate(const BranchViews& v) { return has_row_gate(v) ? 
 inline Access dropout_access(const BranchViews& v) { return v.rng.phase == 0 ? Access::aligned : Access::general; }
 
 template <class Call>
-Branch make_branch(Norm norm, const Call& call, const BranchViews& v, const RowSpace& rows) {
+void fill_branch(Branch& branch, Norm norm, const Call& call, const BranchViews& v, const RowSpace& rows) {
+  rows.bind(branch.x_bias, v.x_bias);
+  rows.bind(branch.gate, v.gate);
   const int dropped = dropped_draws(call.dropout);
+  bind(branch.dropout.rng, call.rng, v.rng, rows);
   // The scale follows the probability that the threshold really has. With a scale of 0, any threshold drops all.
-  const Dropout dropout{.rng = make_rng_args(call.rng, v.rng, rows),
-                        .threshold = static_cast<std::uint32_t>(std::min(dropped, kDraws - 1)) << 16,
-                        .scale = dropped == kDraws ? 0 : kDraws / static_cast<float>(kDraws - dropped)};
-  return {.x_bias = rows.operand(v.x_bias),
-          .gate = rows.operand(v.gate),
-          .dropout = dropout,
-          .residual_scale = call.residual_scale,
-          .row_gate = has_row_gate(v),
-          .normalizes = norm != Norm::none};
+  branch.dropout.threshold = static_cast<std::uint32_t>(std::min(dropped, kDraws - 1)) << 16;
+  branch.dropout.scale = dropped == kDraws ? 0 : kDraws / static_cast<float>(kDraws - dropped);
+  branch.residual_scale = call.residual_scale;
+  branch.row_gate = has_row_gate(v);
+  branch.normalizes = norm != Norm::none;
+}
+
+template <class Call>
+Branch make_branch(Norm norm, const Call& call, const BranchViews& v, const RowSpace& rows) {
+  Branch branch;
+  fill_branch(branch, norm, call, v, rows);
+  return branch;
 }
 
 }  // namespace addnorm::detail

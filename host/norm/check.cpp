@@ -47,8 +47,7 @@ Status describe_addend_gradients(const Call& call, const Lead& lead, const Shape
   ADDNORM_TRY(describe("dgate", call.dgate, Fit::broadcast, lead, shape, views.dgate));
   ADDNORM_TRY(check_gradient(call.dx_bias, views.dx_bias, call.x_bias, views.x_bias));
   ADDNORM_TRY(check_gradient(call.dgate, views.dgate, call.gate, views.gate));
-  if (call.sm_margin < 0) return {kInvalid, "sm_margin is %d; it must not be negative", call.sm_margin};
-  return {};
+  return check_margin(call.sm_margin);
 }
 
 }  // namespace
@@ -104,14 +103,14 @@ Status describe(const AddBackward& call, BackwardViews& views) {
   return describe_addend_gradients(call, lead, views.dy.shape, views);
 }
 
-Status check_memory(const ForwardViews& v) {
+[[gnu::flatten]] Status check_memory(const ForwardViews& v) {
   const QuantizedViews& q = v.quantized;
   return check_memory(Present(v.x, v.residual, v.weight, v.bias, v.x_bias, v.gate, v.rng.seed, v.rng.offset),
                       Present(v.sum, v.y), Present(v.mean, v.rstd, q.codes, q.found_scale, q.amax),
                       Present(q.given_scale));
 }
 
-Status check_memory(const BackwardViews& v) {
+[[gnu::flatten]] Status check_memory(const BackwardViews& v) {
   // Each of a row's warps reads its statistics in its own time, so no output may stand in for them.
   return check_memory(Present(v.dy, v.dsum, v.sum, v.weight, v.x, v.x_bias, v.gate, v.rng.seed, v.rng.offset),
                       Present(v.dx, v.dresidual, v.dweight, v.dbias, v.dx_bias, v.dgate), {}, Present(v.mean, v.rstd));

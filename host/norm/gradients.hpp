@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
+#include "common/walk.hpp"
 #include "norm/check.hpp"
 
 namespace addnorm::detail {
@@ -17,12 +19,40 @@ struct Gradients {
   const View* full_dresidual;
   const View* summed_dresidual;
 
-  explicit Gradients(const BackwardViews& views);
+  explicit Gradients(const BackwardViews& v)
+      : row_dgate(only_if(v.dgate && v.dgate.shape[kColAxis] == 1, v.dgate)),
+        full_dresidual(only_if(v.dresidual && equal(v.dresidual.shape, v.dy.shape), v.dresidual)),
+        summed_dresidual(only_if(!*full_dresidual, v.dresidual)) {
+    const auto sort = [&](Parameter parameter, const View& gradient) {
+      // A single row's count as summed, which spares it the general kernel.
+      const bool is_full = gradient && equal(gradient.shape, v.dy.shape) && row_count(v.dy.shape) > 1;
+      full[parameter] = only_if(is_full, gradient);
+      summed[parameter] = only_if(!is_full, gradient);
+    };
+    sort(weight, v.dweight);
+    sort(bias, v.dbias);
+    sort(x_bias, v.dx_bias);
+    sort(gate, *only_if(!*row_dgate, v.dgate));
+  }
 
-  [[nodiscard]] bool has_sums() const;
+ private:
+  static const View* only_if(bool condition, const View& view) { return condition ? &view : &kAbsent; }
 };
 
-// The axis that a thread walks, adding up as it goes, or kNoAxis. The other row axes number the groups.
-int choose_walk_axis(const Shape& shape, const Gradients& gradients, Views parameters);
+// Picks the axis that a thread walks, adding up as it goes. Every summed gradient must sum over it. A long one is best,
+// and better still if the parameters stay the same on it.
+inline WalkedRows choose_walk(const Shape& shape, const Gradients& gradients, const Views<3>& parameters) {
+  int walk = kNoAxis;
+  std::int64_t best = 0;
+  for (int axis = 0; axis < kColAxis; ++axis) {
+    const auto varies = [&](const View& view) { return view.strides[axis] != 0; };
+    if (shape[axis] == 1 || any_present(gradients.summed, varies)) continue;
+    const std::int64_t merit = shape[axis] * (shape[axis] >= 16 && !any_present(parameters, varies) ? 1024 : 1);
+    if (merit < best) continue;
+    walk = axis;
+    best = merit;
+  }
+  return {shape, walk};
+}
 
 }  // namespace addnorm::detail

@@ -13,8 +13,8 @@ namespace {
 
 // `checked` is the caller's own struct, so that a message names its members. `call` is the same, as plans take it.
 template <class Call>
-Status run_forward(Norm norm, const Call& checked, const NormForward& call, Stream stream,
-                   std::optional<Geometry> forced) {
+[[gnu::flatten]] Status run_forward(Norm norm, const Call& checked, const NormForward& call, Stream stream,
+                                    const std::optional<Geometry>& forced) {
   ForwardViews views;
   Device device;
   ADDNORM_TRY(prepare(checked, views, device, stream));
@@ -29,8 +29,8 @@ Status run_forward(Norm norm, const Call& checked, const NormForward& call, Stre
 }
 
 template <class Call>
-Status run_backward(Norm norm, const Call& checked, const NormBackward& call, Stream stream,
-                    std::optional<Geometry> forced) {
+[[gnu::flatten]] Status run_backward(Norm norm, const Call& checked, const NormBackward& call, Stream stream,
+                                     const std::optional<Geometry>& forced) {
   BackwardViews views;
   Device device;
   ADDNORM_TRY(prepare(checked, views, device, stream));
@@ -43,14 +43,15 @@ Status run_backward(Norm norm, const Call& checked, const NormBackward& call, St
   cudaError_t error = cudaSuccess;
   if (p.row_sums) error = launch_row_sums(p.row_sums->kernel, p.row_sums->shape, p.row_sums->args, queue);
   if (error == cudaSuccess && p.main.shape.blocks > 0) {
-    error = p.fusion ? launch(FusedBackwardArgs{p.main.args, *p.fusion}) : launch(p.main.args);
+    error = p.fusion ? launch(p.main.args) : launch(static_cast<const BackwardArgs&>(p.main.args));
   }
   if (error == cudaSuccess && p.reduce.shape.blocks > 0) error = launch_reduce(p.reduce.shape, p.reduce.args, queue);
   return to_status(error, "launching the backward kernels");
 }
 
 template <class Call>
-std::size_t size_workspace(Norm norm, const Call& checked, const NormBackward& call, std::optional<Geometry> forced) {
+std::size_t size_workspace(Norm norm, const Call& checked, const NormBackward& call,
+                           const std::optional<Geometry>& forced) {
   BackwardViews views;
   Device device;
   const bool valid =
@@ -60,15 +61,15 @@ std::size_t size_workspace(Norm norm, const Call& checked, const NormBackward& c
 
 }  // namespace
 
-Status run(Norm norm, const NormForward& call, Stream stream, std::optional<Geometry> forced) {
+Status run(Norm norm, const NormForward& call, Stream stream, const std::optional<Geometry>& forced) {
   return run_forward(norm, call, call, stream, forced);
 }
 
-Status run(Norm norm, const NormBackward& call, Stream stream, std::optional<Geometry> forced) {
+Status run(Norm norm, const NormBackward& call, Stream stream, const std::optional<Geometry>& forced) {
   return run_backward(norm, call, call, stream, forced);
 }
 
-std::size_t workspace_bytes(const NormBackward& call, std::optional<Geometry> forced) {
+std::size_t workspace_bytes(const NormBackward& call, const std::optional<Geometry>& forced) {
   return size_workspace(Norm::layer, call, call, forced);
 }
 

@@ -6,20 +6,13 @@
 
 #include "addnorm/norm.hpp"
 #include "common/device.hpp"
+#include "common/plan.hpp"
 #include "common/reduction.hpp"
 #include "norm/check.hpp"
 #include "norm/geometry.hpp"
 #include "norm/launch.hpp"
 
 namespace addnorm::detail {
-
-// One launch. It is left out if its shape has no blocks.
-template <class Args>
-struct Launch {
-  KernelChoice kernel{};
-  LaunchShape shape{};
-  Args args{};
-};
 
 struct ForwardPlan : Launch<ForwardArgs> {
   Geometry geometry;
@@ -30,8 +23,8 @@ struct ForwardPlan : Launch<ForwardArgs> {
 struct BackwardPlan {
   Geometry geometry;
   std::optional<Launch<BackwardArgs>> row_sums;  // For streamed rows.
-  Launch<BackwardArgs> main;
-  std::optional<BackwardFusion> fusion;  // If the main kernel is a fused one.
+  Launch<FusedBackwardArgs> main;
+  bool fusion = false;  // Otherwise the main kernel is a plain one, and takes only the BackwardArgs.
   ReducePlan reduce;
   std::size_t workspace_bytes = 0;
 };
@@ -40,11 +33,11 @@ struct BackwardPlan {
 ForwardPlan plan(Norm norm, const NormForward& call, const ForwardViews& views, const Device& device,
                  std::optional<Geometry> forced);
 BackwardPlan plan(Norm norm, const NormBackward& call, const BackwardViews& views, const Device& device,
-                  std::optional<Geometry> forced);
+                  const std::optional<Geometry>& forced);
 
 // The public calls, with the geometry forced. Any geometry within the kernels' limits serves any width.
-Status run(Norm norm, const NormForward& call, Stream stream, std::optional<Geometry> forced);
-Status run(Norm norm, const NormBackward& call, Stream stream, std::optional<Geometry> forced);
-std::size_t workspace_bytes(const NormBackward& call, std::optional<Geometry> forced);
+Status run(Norm norm, const NormForward& call, Stream stream, const std::optional<Geometry>& forced);
+Status run(Norm norm, const NormBackward& call, Stream stream, const std::optional<Geometry>& forced);
+std::size_t workspace_bytes(const NormBackward& call, const std::optional<Geometry>& forced);
 
 }  // namespace addnorm::detail
