@@ -43,11 +43,4 @@ void fill_branch(Branch& branch, Norm norm, const Call& call, const BranchViews&
   branch.normalizes = norm != Norm::none;
 }
 
-template <class Call>
-Branch make_branch(Norm norm, const Call& call, const BranchViews& v, const RowSpace& rows) {
-  Branch branch;
-  fill_branch(branch, norm, call, v, rows);
-  return branch;
-}
-
 }  // namespace addnorm::detail

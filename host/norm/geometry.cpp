@@ -63,13 +63,22 @@ double cost(Direction direction, const Geometry& geometry) {
   return (turns * (geometry.thread_cols + kOverhead) + kOverhead) / static_cast<double>(teams);
 }
 
+Geometry fit(Direction direction, std::int64_t cols, int thread_cols, int cluster, const Device& device) {
+  const auto most = static_cast<unsigned>(most_threads(direction, device));
+  unsigned threads = ceil_div(static_cast<unsigned>(cols), static_cast<unsigned>(thread_cols * cluster));
+  if (threads > most) threads = ceil_div(threads, ceil_div(threads, std::min<unsigned>(most, kMaxStreamingThreads)));
+  threads = threads < kWarpSize && cluster == 1 ? std::max<unsigned>(kFewestLanes, std::bit_ceil(threads))
+                                                : round_up<unsigned>(threads, kWarpSize);
+  return {thread_cols, static_cast<int>(threads), cluster};
+}
+
 }  // namespace
 
-Geometry default_geometry(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
+[[gnu::flatten]] Geometry default_geometry(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
   const int cluster = default_cluster(direction, dtype, cols, device);
-  Geometry best = fit_geometry(direction, cols, kMaxThreadCols, cluster, device);
+  Geometry best = fit(direction, cols, kMaxThreadCols, cluster, device);
   for (int thread_cols = kMaxThreadCols - kThreadColsStep; thread_cols > 0; thread_cols -= kThreadColsStep) {
-    const Geometry geometry = fit_geometry(direction, cols, thread_cols, cluster, device);
+    const Geometry geometry = fit(direction, cols, thread_cols, cluster, device);
     if (geometry.tile_cols() < cols || !has_kernel(geometry)) break;
     if (best.tile_cols() < cols || cost(direction, geometry) < cost(direction, best)) best = geometry;
   }
@@ -77,12 +86,7 @@ Geometry default_geometry(Direction direction, DType dtype, std::int64_t cols, c
 }
 
 Geometry fit_geometry(Direction direction, std::int64_t cols, int thread_cols, int cluster, const Device& device) {
-  const auto most = static_cast<unsigned>(most_threads(direction, device));
-  unsigned threads = ceil_div(static_cast<unsigned>(cols), static_cast<unsigned>(thread_cols * cluster));
-  if (threads > most) threads = ceil_div(threads, ceil_div(threads, std::min<unsigned>(most, kMaxStreamingThreads)));
-  threads = threads < kWarpSize && cluster == 1 ? std::max<unsigned>(kFewestLanes, std::bit_ceil(threads))
-                                                : round_up<unsigned>(threads, kWarpSize);
-  return {thread_cols, static_cast<int>(threads), cluster};
+  return fit(direction, cols, thread_cols, cluster, device);
 }
 
 Geometry choose_geometry(Direction direction, DType dtype, std::int64_t cols, const Device& device) {

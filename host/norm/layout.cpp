@@ -40,8 +40,4 @@ BlockLayout::BlockLayout(const Geometry& geometry, std::int64_t cols, int teams,
            .shared_bytes = rows.staging_start + teams * warps * span_bytes};
 }
 
-NormSpec make_spec(Norm norm, float eps, std::int64_t cols) {
-  return {.centered = norm == Norm::layer, .eps = eps, .inverse_cols = 1 / static_cast<float>(cols)};
-}
-
 }  // namespace addnorm::detail

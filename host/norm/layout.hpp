@@ -24,6 +24,8 @@ struct BlockLayout {
   BlockLayout(const Geometry& geometry, std::int64_t cols, int teams, int span_bytes);
 };
 
-NormSpec make_spec(Norm norm, float eps, std::int64_t cols);
+inline NormSpec make_spec(Norm norm, float eps, std::int64_t cols) {
+  return {.centered = norm == Norm::layer, .eps = eps, .inverse_cols = 1 / static_cast<float>(cols)};
+}
 
 }  // namespace addnorm::detail

@@ -24,7 +24,7 @@ template <class Call>
   const auto launch = [&]<class Args>(const Args& args) {
     return (p.streamed ? launch_streamed_forward<Args> : launch_forward<Args>)(p.kernel, p.shape, args, queue);
   };
-  return to_status(p.fusion ? launch(FusedForwardArgs{p.args, *p.fusion}) : launch(p.args),
+  return to_status(p.fusion ? launch(p.args) : launch(static_cast<const ForwardArgs&>(p.args)),
                    "launching the forward kernel");
 }
 

@@ -14,10 +14,10 @@
 
 namespace addnorm::detail {
 
-struct ForwardPlan : Launch<ForwardArgs> {
+struct ForwardPlan : Launch<FusedForwardArgs> {
   Geometry geometry;
   bool streamed = false;
-  std::optional<ForwardFusion> fusion;  // For the fused kernels.
+  bool fusion = false;  // Otherwise the kernel is a plain one, and takes only the ForwardArgs.
 };
 
 struct BackwardPlan {
@@ -31,7 +31,7 @@ struct BackwardPlan {
 
 // `views` come from describe(). Pointers matter only for their alignment, and may be null.
 ForwardPlan plan(Norm norm, const NormForward& call, const ForwardViews& views, const Device& device,
-                 std::optional<Geometry> forced);
+                 const std::optional<Geometry>& forced);
 BackwardPlan plan(Norm norm, const NormBackward& call, const BackwardViews& views, const Device& device,
                   const std::optional<Geometry>& forced);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <new>
 
 #include "common/arithmetic.hpp"
 #include "common/rows.hpp"
@@ -56,7 +57,7 @@ Lookahead plan_lookahead(const ForwardPlan& plan, const ForwardViews& v, const D
   const Axes& axes = plan.args.rows;
   const Geometry& geometry = plan.geometry;
   if (plan.streamed || !v.x || axes.count <= device.sms) return {};
-  const int sm_teams = forward_sm_threads(plan.kernel, plan.fusion.has_value()) / geometry.threads;
+  const int sm_teams = forward_sm_threads(plan.kernel, plan.fusion) / geometry.threads;
   const std::int64_t cols = std::min<std::int64_t>(v.x.shape[kColAxis], geometry.tile_cols());
   const std::int64_t wave_rows = sm_teams * device.sms / geometry.cluster;
   const std::int64_t in_flight = sm_teams * cols * (v.x.element_bytes + v.residual.element_bytes);
@@ -105,8 +106,8 @@ void plan_blocks(ForwardPlan& plan, const ForwardViews& v, std::int64_t tiles, c
 
 }  // namespace
 
-ForwardPlan plan(Norm norm, const NormForward& call, const ForwardViews& v, const Device& device,
-                 std::optional<Geometry> forced) {
+[[gnu::flatten]] ForwardPlan plan(Norm norm, const NormForward& call, const ForwardViews& v, const Device& device,
+                                  const std::optional<Geometry>& forced) {
   ForwardPlan plan;
   if (v.lead().empty()) return plan;
   const std::int64_t cols = v.lead().shape[kColAxis];
@@ -119,27 +120,29 @@ ForwardPlan plan(Norm norm, const NormForward& call, const ForwardViews& v, cons
   plan.streamed = normalizes && cols > plan.geometry.tile_cols();
   const std::int64_t tiles = normalizes ? 1 : ceil_div<std::int64_t>(cols, plan.geometry.tile_cols());
 
-  plan.args = {.rows = rows.axes(),
-               .spec = make_spec(norm, call.eps, cols),
-               .x = rows.operand(v.x),
-               .residual = rows.operand(v.residual),
-               .weight = rows.operand(v.weight),
-               .bias = rows.operand(v.bias),
-               .sum = rows.operand(v.sum),
-               .y = rows.operand(v.y),
-               .mean = rows.operand(v.mean),
-               .rstd = rows.operand(v.rstd),
-               .sum_rounding = sum_rounding(call, v),
-               .round_normalized = call.rounding.normalized && main != DType::f32,
-               .round_weighted = call.rounding.weighted && main != DType::f32,
-               .zero_centered_weight = call.zero_centered_weight};
+  rows.bind(plan.args.rows);
+  plan.args.spec = make_spec(norm, call.eps, cols);
+  rows.bind(plan.args.x, v.x);
+  rows.bind(plan.args.residual, v.residual);
+  rows.bind(plan.args.weight, v.weight);
+  rows.bind(plan.args.bias, v.bias);
+  rows.bind(plan.args.sum, v.sum);
+  rows.bind(plan.args.y, v.y);
+  rows.bind(plan.args.mean, v.mean);
+  rows.bind(plan.args.rstd, v.rstd);
+  plan.args.sum_rounding = sum_rounding(call, v);
+  plan.args.round_normalized = call.rounding.normalized && main != DType::f32;
+  plan.args.round_weighted = call.rounding.weighted && main != DType::f32;
+  plan.args.zero_centered_weight = call.zero_centered_weight;
   plan.args.y.dtype = main;
   plan.args.rounded_add =
       plan.args.sum_rounding != DType::f32 && v.residual && call.residual_scale == 1 && !changes_x(call, v);
-  if (needs_fusion(norm, call, v)) {
-    plan.fusion = {make_branch(norm, call, v, rows), make_quantize_args(call.quantized, v.quantized, rows),
-                   make_divisor(tiles)};
-    if (!v.x) plan.fusion->dropout.scale = std::min(plan.fusion->dropout.scale, 1.0F);  // A mask holds 0 and 1.
+  plan.fusion = needs_fusion(norm, call, v);
+  if (plan.fusion) {
+    fill_branch(plan.args, norm, call, v, rows);
+    new (&plan.args.quantization) QuantizeArgs(make_quantize_args(call.quantized, v.quantized, rows));  // No copy.
+    plan.args.tiles = make_divisor(tiles);
+    if (!v.x) plan.args.dropout.scale = std::min(plan.args.dropout.scale, 1.0F);  // A mask holds 0 and 1.
   }
   plan.kernel = plan_kernel(plan, main, v, rows);
   plan.args.lookahead = plan_lookahead(plan, v, device);
