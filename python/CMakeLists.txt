@@ -11,7 +11,8 @@ if(NOT torch_include OR NOT TARGET addnorm_ffn_host)
 endif()
 list(GET torch_roots 0 torch_root)
 
-add_library(addnorm_torch_objects OBJECT csrc/calls.cpp csrc/host.cpp csrc/operands.cpp csrc/short_forms.cpp)
+add_library(addnorm_torch_objects OBJECT csrc/calls.cpp csrc/host.cpp csrc/operands.cpp csrc/plans.cpp
+                                         csrc/results.cpp)
 target_include_directories(addnorm_torch_objects PUBLIC csrc ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(addnorm_torch_objects SYSTEM PUBLIC ${torch_include})
 target_compile_definitions(addnorm_torch_objects PUBLIC TORCH_TARGET_VERSION=0x020a000000000000)

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import addnorm
 
 CALLS, ROUNDS = 20, 500
+FP8 = addnorm.Quantization()
 
 
 def microseconds(*calls: Callable[[], object]) -> list[float]:
@@ -24,10 +25,20 @@ def with_backward(call: Callable[[], Any], inputs: Sequence[torch.Tensor], dy: t
     torch.autograd.grad(result[0] if isinstance(result, tuple) else result, inputs, dy)
 
 
+def to_fp8(y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    scale = y.abs().amax(-1, keepdim=True) / 448
+    return (y / scale).to(torch.float8_e4m3fn), scale
+
+
 def report(training: bool) -> None:
     x, residual = (torch.randn(1, 8, requires_grad=training) for _ in range(2))
     weight, bias = (torch.randn(8, requires_grad=training) for _ in range(2))
-    ours, theirs, dy = addnorm.nn.LayerNorm(8), torch.nn.LayerNorm(8), torch.randn(1, 8)
+    # One hidden feature, since the reference multiplies matrices slowly.
+    up, down = (torch.randn(shape, requires_grad=training) for shape in ((1, 8), (8, 1)))
+    ours, patched, theirs = addnorm.nn.LayerNorm(8), torch.nn.LayerNorm(8), torch.nn.LayerNorm(8)
+    our_rms, their_rms = addnorm.nn.RMSNorm(8), torch.nn.RMSNorm(8)
+    addnorm.patch(patched)
+    dy = torch.randn(1, 8)
     pairs: dict[str, Sequence[Callable[[], Any]]] = {
         "layer_norm": (lambda: addnorm.layer_norm(x, weight, bias), lambda: F.layer_norm(x, (8,), weight, bias)),
         "rms_norm": (lambda: addnorm.rms_norm(x, weight), lambda: F.rms_norm(x, (8,), weight)),
@@ -43,9 +54,22 @@ def report(training: bool) -> None:
             lambda: addnorm.layer_norm(x, weight, bias, residual=residual, gate=weight),
             lambda: F.layer_norm(x * weight + residual, (8,), weight, bias),
         ),
+        "layer_norm, with dtype": (
+            lambda: addnorm.layer_norm(x, weight, bias, dtype=torch.float32),
+            lambda: F.layer_norm(x, (8,), weight, bias).float(),
+        ),
         "nn.LayerNorm": (lambda: ours(x), lambda: theirs(x)),
+        "nn.RMSNorm": (lambda: our_rms(x), lambda: their_rms(x)),
+        "patched LayerNorm": (lambda: patched(x), lambda: theirs(x)),
+        "residual_add": (lambda: addnorm.residual_add(x, residual), lambda: x + residual),
+        "gate + add": (lambda: addnorm.residual_add(x, residual, gate=weight), lambda: x * weight + residual),
         "swiglu": (lambda: addnorm.swiglu(x, residual), lambda: F.silu(x) * residual),
         "silu": (lambda: addnorm.activation(x, "silu"), lambda: F.silu(x)),
+        "gelu_tanh": (lambda: addnorm.gelu(x, "tanh"), lambda: F.gelu(x, approximate="tanh")),
+        "ffn": (
+            lambda: addnorm.ffn(x, up, None, down, None, "silu"),
+            lambda: F.linear(F.silu(F.linear(x, up)), down),
+        ),
     }
     if training:
         for name, inputs in (
@@ -54,10 +78,22 @@ def report(training: bool) -> None:
             ("swiglu", (x, residual)),
         ):
             pairs[f"{name}, and backward"] = [partial(with_backward, call, inputs, dy) for call in pairs[name]]
-    print(f"{'With autograd' if training else 'Inference':42} addnorm   torch  (us)")
+    else:
+        pairs["layer_norm to FP8"] = (
+            lambda: addnorm.layer_norm(x, weight, bias, quantize=FP8),
+            lambda: to_fp8(F.layer_norm(x, (8,), weight, bias)),
+        )
+        y = torch.empty_like(x)
+        pairs["raw.layer_norm"] = (
+            lambda: addnorm.raw.layer_norm(x=x, weight=weight, bias=bias, y=y),
+            pairs["layer_norm"][1],
+        )
+        pairs["swiglu to FP8"] = lambda: addnorm.swiglu(x, residual, quantize=FP8), lambda: to_fp8(F.silu(x) * residual)
+    print(f"{'With autograd' if training else 'Inference':42} addnorm   torch  excess  (us)")
     with torch.set_grad_enabled(training):
         for name, pair in pairs.items():
-            print("  {:40} {:7.1f} {:7.1f}".format(name, *microseconds(*pair)))
+            own, built_in = microseconds(*pair)
+            print(f"  {name:40} {own:7.1f} {built_in:7.1f} {own - built_in:+7.1f}")
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ CUDA tensors go to the kernels and CPU tensors to the library's reference, which
 
 from . import init, nn, raw, stats
 from ._activation import activation, geglu, gelu, swiglu
+from ._add import dropout_mask, residual_add
 from ._diagnose import diagnose
 from ._ffn import ffn
-from ._norm import dropout_mask, layer_norm, residual_add, rms_norm
+from ._norm import layer_norm, rms_norm
 from ._patch import patch
 from ._quantize import Quantization, Quantized
 from ._rng import Rng

@@ -4,161 +4,127 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from . import _quantize
-from ._autograd import apply, dense_like, direct_apply, gradient_for, is_tracked, refuse_second_derivative
-from ._library import check_one_device, ops
-from ._quantize import Quantization
-from ._rng import Rng
+from ._autograd import gradients_like, refuse_second_derivative, wanted
+from ._flags import FN, PACKED, ROUND_BEFORE_GATE, Y_TYPE, choose, chosen, launch_option, refuse
+from ._library import forms
+from ._route import router
 from ._shapes import MAX_RANK, Operands, adapt
 
-# The flags of short_activation, as in short_forms.cpp.
-_PACKED, _ROUND_BEFORE_GATE = 1, 2
 
-_short_activation = ops.short_activation.default._op
-
-
-def activation(
-    x: Tensor,
-    fn: str = "gelu",
-    *,
-    bias: Tensor | None = None,
-    up: Tensor | None = None,
-    packed: bool = False,
-    round_before_gate: bool = False,
-    **options: Any,
-) -> Any:
+def activation(x: Tensor, fn: str = "gelu", *, up: Tensor | None = None, packed: bool = False, **options: Any) -> Any:
     """fn(x + bias), times up + up_bias where `up` is given.
 
     fn is "gelu", "gelu_tanh", "tanh", "sigmoid", "relu", "relu_squared" or "silu". The options:
 
         packed             x and bias hold the gate's half of the last axis, then the up projection's.
         round_before_gate  Round fn's value to the result's type before the product, as Llama does.
-        up_bias            Broadcasts against x, as bias does.
+        bias, up_bias      Broadcast against x.
         dtype              The result's; by default x's.
         quantize           A Quantization, to return a Quantized.
         sm_margin          SMs that backward leaves free.
         dependent_launch
     """
-    if options or is_dynamo_compiling() or type(x) is not Tensor or x.ndim > MAX_RANK:
-        return _full_activation(x, fn, bias, up, packed, round_before_gate, **options)
-    flags = _PACKED if packed else 0
-    if round_before_gate:
-        flags |= _ROUND_BEFORE_GATE
-    if is_tracked(x, bias, up):
-        return _apply_short_activation(x, bias, up, fn, flags)
-    return _short_activation(x, bias, up, fn, flags)
+    return _activate(fn, x, up, packed, options)
 
 
-def gelu(x: Tensor, approximate: str = "none", **options: Any) -> Any:
+def gelu(
+    x: Tensor, approximate: str = "none", *, up: Tensor | None = None, packed: bool = False, **options: Any
+) -> Any:
     """torch's gelu, with the options of `activation`."""
-    return activation(x, "gelu" if approximate == "none" else "gelu_" + approximate, **options)
+    return _activate("gelu" if approximate == "none" else "gelu_" + approximate, x, up, packed, options)
 
 
 def swiglu(gate: Tensor, up: Tensor | None = None, **options: Any) -> Any:
     """silu(gate) * up. Without `up`, the two are the halves of gate's last axis."""
-    return activation(gate, "silu", up=up, packed=up is None, **options)
+    return _activate("silu", gate, up, up is None, options)
 
 
 def geglu(gate: Tensor, up: Tensor | None = None, **options: Any) -> Any:
     """gelu(gate) * up. Without `up`, the two are the halves of gate's last axis."""
-    return activation(gate, "gelu", up=up, packed=up is None, **options)
+    return _activate("gelu", gate, up, up is None, options)
 
 
-def _fake_short_activation(x: Tensor, bias: Tensor | None, up: Tensor | None, fn: str, flags: int) -> Tensor:
-    check_one_device(x, bias, up)
-    return x.new_empty(size=_result_shape(x, bool(flags & _PACKED)))
-
-
-torch.library.register_fake("addnorm::short_activation", _fake_short_activation)
-
-
-def _full_activation(
-    x: Tensor,
-    fn: str,
-    bias: Tensor | None,
-    up: Tensor | None,
-    packed: bool,
-    round_before_gate: bool,
-    *,
-    up_bias: Tensor | None = None,
-    dtype: torch.dtype | None = None,
-    quantize: Quantization | None = None,
-    sm_margin: int = 0,
-    dependent_launch: bool = True,
-) -> Any:
-    shared = {"fn": fn, "packed": packed, "round_before_gate": round_before_gate, "dependent_launch": dependent_launch}
-
-    def call(x: Tensor, operands: Operands, _: Rng | None) -> Any:
-        tracked = is_tracked(x, *operands)
+def _activate(fn: str, x: Tensor, up: Tensor | None, packed: bool, options: Any, adapted: bool = False) -> Any:
+    if (type(x) is not Tensor or x.ndim > MAX_RANK) and not adapted:
+        return _adapt(fn, x, up, packed, options)
+    flags = FN[fn] if fn in FN else refuse(FN, "fn", fn)
+    if packed:
+        flags += PACKED
+    if options:
+        bias = up_bias = quantize = None
+        for name in options:
+            value = options[name]
+            match name:
+                case "bias":
+                    bias = value
+                case "round_before_gate":
+                    flags += ROUND_BEFORE_GATE if value else 0
+                case "quantize":
+                    quantize = value
+                case "up_bias":
+                    up_bias = value
+                case "dtype":
+                    flags += choose(Y_TYPE, name, value)
+                case _:
+                    flags += launch_option(name, value)
         if quantize is not None:
-            result, outputs = _quantize.allocate(quantize, x, _result_shape(x, packed)[-1], tracked)
-            if dtype is not None and dtype != x.dtype:  # What is quantised has x's type, unless y is there.
-                outputs["y"] = dense_like(result.codes, dtype)
-            ops.activation.default(x, *operands, **outputs, **shared)
-            return result
-        if tracked:
-            return apply(_Activation, x, *operands, dtype, shared, sm_margin)
-        return _forward(x, operands, dtype, shared)
-
-    return adapt(call, x, (bias, up, up_bias), elementwise=not packed, quantize=quantize)
-
-
-def _result_shape(x: Tensor, packed: bool) -> tuple[int, ...]:
-    return (*x.shape[:-1], x.shape[-1] // 2) if packed else tuple(x.shape)
+            op, more, scale = _quantize.prepare(_code_route, (x, up, bias, up_bias), quantize)
+            codes, found = op(flags + more, x, up, bias, up_bias, *scale)
+            return _quantize.result(codes, found, quantize)
+        if bias is not None or up_bias is not None:
+            op, apply = _biased_route((x, up, bias, up_bias))
+            return op(flags, x, up, bias, up_bias) if apply is None else apply((op, flags), x, up, bias, up_bias)
+    if up is not None:
+        op, apply = _gated_route((x, up))
+        return op(flags, x, up) if apply is None else apply((op, flags), x, up)
+    op, apply = _route((x,))
+    return op(flags, x) if apply is None else apply((op, flags), x)
 
 
-def _forward(x: Tensor, operands: Operands, dtype: torch.dtype | None, shared: dict[str, Any]) -> Tensor:
-    y = x.new_empty(size=_result_shape(x, shared["packed"]), dtype=dtype)
-    ops.activation.default(x, *operands, y, **shared)
-    return y
+def _adapt(fn: str, x: Tensor, up: Tensor | None, packed: bool, options: Any) -> Any:
+    def call(x: Tensor, operands: Operands, _: Any) -> Any:
+        bias, up, up_bias = operands
+        return _activate(fn, x, up, packed, {**options, "bias": bias, "up_bias": up_bias}, adapted=True)
 
-
-def _backward(ctx: Any, dy: Tensor, saved: Operands, **constants: Any) -> tuple[Tensor | None, ...]:
-    refuse_second_derivative()
-    x, bias, up, up_bias = saved
-    needed = ctx.needs_input_grad
-    dx, dbias = gradient_for(x, True), gradient_for(bias, needed[1])
-    dup, dup_bias = gradient_for(up, needed[2]), gradient_for(up_bias, needed[3])
-    ops.activation_backward.default(dy, *saved, dx=dx, dbias=dbias, dup=dup, dup_bias=dup_bias, **constants)
-    return dx, dbias, dup, dup_bias
-
-
-class _ShortActivation(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, bias: Tensor | None, up: Tensor | None, fn: str, flags: int) -> Tensor:
-        ctx.save_for_backward(x, bias, up)
-        ctx.constants = fn, flags
-        return _short_activation(x, bias, up, fn, flags)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> Any:
-        fn, flags = ctx.constants
-        packed, rounds = bool(flags & _PACKED), bool(flags & _ROUND_BEFORE_GATE)
-        saved = *ctx.saved_tensors, None
-        return *_backward(ctx, dy, saved, fn=fn, packed=packed, round_before_gate=rounds), None
-
-
-_apply_short_activation = direct_apply(_ShortActivation)
+    operands = options.get("bias"), up, options.get("up_bias")
+    return adapt(call, x, operands, elementwise=not packed, quantize=options.get("quantize"))
 
 
 class _Activation(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        bias: Tensor | None,
-        up: Tensor | None,
-        up_bias: Tensor | None,
-        dtype: torch.dtype | None,
-        shared: dict[str, Any],
-        sm_margin: int,
-    ) -> Tensor:
-        ctx.save_for_backward(x, bias, up, up_bias)
-        ctx.shared, ctx.sm_margin = shared, sm_margin
-        return _forward(x, (bias, up, up_bias), dtype, shared)
+    def forward(ctx: Any, constants: Any, *tensors: Tensor | None) -> Any:
+        """The tensors are x, up, bias and up_bias, or the first of those."""
+        op, flags = constants
+        ctx.flags = flags
+        ctx.save_for_backward(*tensors)
+        return op(flags, *tensors)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
-        return *_backward(ctx, dy, ctx.saved_tensors, sm_margin=ctx.sm_margin, **ctx.shared), None, None, None
+        refuse_second_derivative()
+        tensors = ctx.saved_tensors
+        like = wanted(tensors[1:], ctx.needs_input_grad[2:])
+        return None, *_gradients(ctx.flags, dy, *tensors, *(None,) * (4 - len(tensors)), *like)[: len(tensors)]
+
+
+def _columns(flags: int, x: Tensor) -> int:
+    return x.shape[-1] // 2 if flags & PACKED else x.shape[-1]
+
+
+def _fake_results(flags: int, x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(size=(*x.shape[:-1], _columns(flags, x)), dtype=chosen(Y_TYPE, flags))
+
+
+def _fake_codes(flags: int, x: Tensor, *_: Any) -> Any:
+    return _quantize.fake(flags, x, _columns(flags, x))
+
+
+def _fake_gradients(flags: int, dy: Tensor, x: Tensor, up: Any, bias: Any, up_bias: Any, *like: Any) -> Any:
+    return gradients_like(x, *like)
+
+
+_route, _gated_route, _biased_route = (router(op, _Activation) for op in forms("activation_results", _fake_results))
+_code_route = router(*forms("activation_codes", _fake_codes))
+(_gradients,) = forms("activation_gradients", _fake_gradients)

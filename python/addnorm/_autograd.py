@@ -1,28 +1,9 @@
 """What the autograd functions share."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling, is_exporting
-
-_transforms_active = torch._C._are_functorch_transforms_active
-
-
-def is_tracked(*tensors: Tensor | None) -> bool:
-    """Whether autograd must see a call. Under forward mode it must, so as to refuse it."""
-    if _transforms_active():
-        raise NotImplementedError("addnorm does not work under the transforms of torch.func")
-    if is_grad_enabled():
-        try:
-            for tensor in tensors:
-                if tensor is not None and tensor.requires_grad:
-                    return True
-        except AttributeError:
-            raise TypeError(f"an operand is {tensor!r}; it must be a tensor or None") from None
-    return forward_ad._current_level >= 0
 
 
 def refuse_second_derivative() -> None:
@@ -33,32 +14,15 @@ def refuse_second_derivative() -> None:
         )
 
 
-def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """function.apply without its 3 us of Python, which serve only torch.func. For eager mode."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
-
-
-def apply(function: Any, *arguments: Any) -> Any:
-    if is_dynamo_compiling():
-        return function.apply(*arguments)
-    if is_exporting():
-        raise NotImplementedError("an exported program would lose addnorm's gradients; export under torch.no_grad()")
-    return direct_apply(function)(*arguments)
-
-
-def skip_unused_gradients(ctx: Any) -> None:
-    """Has an unused output's gradient arrive as None, not as zeros. torch.compile cannot trace this."""
-    if not torch.compiler.is_compiling():
-        ctx.set_materialize_grads(False)
-
-
 def dense_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return torch.empty_like(tensor, dtype=dtype, memory_format=torch.contiguous_format)
 
 
-def gradient_for(tensor: Tensor | None, needed: bool) -> Tensor | None:
-    return dense_like(tensor) if needed and tensor is not None else None
+def wanted(tensors: Sequence[Tensor | None], needs: Sequence[bool]) -> list[Tensor | None]:
+    """An operator's `like_` arguments: the tensors whose gradients are needed."""
+    return [tensor if need else None for tensor, need in zip(tensors, needs, strict=True)]
 
 
-def gradient_or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:
-    return like.new_zeros(()).expand_as(like) if gradient is None else gradient
+def gradients_like(*tensors: Tensor | None) -> tuple[Tensor | None, ...]:
+    """What an operator returns for its `like_` arguments."""
+    return tuple(None if tensor is None else dense_like(tensor) for tensor in tensors)

@@ -1,6 +1,7 @@
 """Loads the extension, and tells PyTorch what its operators do on tensors without data."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,3 +41,21 @@ def check_one_device(*arguments: Any, **named: Any) -> None:
 
 for name in CALLS:
     torch.library.register_fake(f"addnorm::{name}", check_one_device)
+
+
+_registrations = torch.library.Library("addnorm", "IMPL")
+
+
+def forms(name: str, fake: Callable[..., Any]) -> list[Any]:
+    """The overloads of an operator of results.cpp, shortest first. `fake` makes its results from all its arguments."""
+    packet = getattr(ops, name)
+    found = sorted((getattr(packet, form) for form in packet.overloads()), key=lambda op: len(op._schema.arguments))
+
+    def checked(*arguments: Any) -> Any:
+        check_one_device(*arguments)
+        return fake(*arguments, *[None] * (len(found[-1]._schema.arguments) - len(arguments)))
+
+    for op in found:
+        torch.library.register_fake(op, checked)
+        _registrations.impl(op, torch.library.fallthrough_kernel, "Autograd")  # Their callers record them.
+    return found

@@ -1,36 +1,34 @@
-"""Residual add, LayerNorm and RMSNorm."""
+"""LayerNorm and RMSNorm."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypedDict
+import math
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, is_autocast_enabled
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from . import _quantize, _rng
-from ._autograd import (
-    apply,
-    dense_like,
-    gradient_for,
-    gradient_or_zeros,
-    is_tracked,
-    refuse_second_derivative,
-    skip_unused_gradients,
+from . import _add, _quantize
+from ._add import AddOptions, added_dtype
+from ._autograd import dense_like, gradients_like, refuse_second_derivative
+from ._flags import (
+    CENTERED,
+    ROUND_NORMALIZED,
+    ROUND_WEIGHTED,
+    SUM_TYPE,
+    TRAINING,
+    UNROUNDED_SUM,
+    Y_TYPE,
+    ZERO_CENTERED_WEIGHT,
+    choose,
+    chosen,
+    launch_option,
+    refuse,
 )
-from ._library import ops
+from ._library import forms
 from ._quantize import Quantization
 from ._rng import Rng
+from ._route import any_autocast
 from ._shapes import MAX_RANK, Operands, adapt
-from ._short_norm import (
-    CENTERED,
-    FLOAT_Y,
-    ROUND_NORMALIZED,
-    SAVE_STATISTICS,
-    ZERO_CENTERED_WEIGHT,
-    added_dtype,
-    short_norm,
-    tracked_short_norm,
-)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,21 +40,11 @@ _AUTOCAST_WIDENS = tuple(
 )
 
 
-class NormOptions(TypedDict, total=False):
-    """sum = residual_scale * residual + gate * dropout(x + x_bias)"""
-
-    x_bias: Tensor | None
-    gate: Tensor | None
-    residual_scale: float
-    dropout: float  # The probability of dropping an element. Pass the functions 0 in evaluation.
-    rng: Rng | None  # By default a seed is drawn from torch's generator.
+class NormOptions(AddOptions, total=False):
     round_sum: bool  # Round the sum to its type before the statistics. On by default.
     round_weighted: bool  # Round to y's type before the bias.
-    dtype: torch.dtype | None  # y's. By default the type of x + residual.
-    sum_dtype: torch.dtype | None  # Likewise.
+    sum_dtype: torch.dtype | None  # By default the type of x + residual.
     quantize: Quantization | None  # Return a Quantized in y's place.
-    sm_margin: int  # SMs that backward leaves free.
-    dependent_launch: bool
 
 
 def layer_norm(
@@ -75,7 +63,7 @@ def layer_norm(
     Every operand broadcasts against x and has its own dtype. `zero_centered_weight` multiplies by 1 + weight, as Gemma
     does, and `round_normalized` rounds to y's type before the weight, as Llama does. NormOptions has the rest.
     """
-    return norm(True, x, residual, weight, bias, eps, zero_centered_weight, round_normalized, options)
+    return norm(CENTERED, x, residual, weight, bias, eps, zero_centered_weight, round_normalized, options)
 
 
 def rms_norm(
@@ -90,65 +78,11 @@ def rms_norm(
     **options: "Unpack[NormOptions]",
 ) -> Any:
     """The same as layer_norm, with the mean taken as 0."""
-    return norm(False, x, residual, weight, bias, eps, zero_centered_weight, round_normalized, options)
-
-
-def residual_add(
-    x: Tensor,
-    residual: Tensor | None = None,
-    *,
-    x_bias: Tensor | None = None,
-    gate: Tensor | None = None,
-    residual_scale: float = 1.0,
-    dropout: float = 0.0,
-    rng: Rng | None = None,
-    dtype: torch.dtype | None = None,
-    sm_margin: int = 0,
-    dependent_launch: bool = True,
-) -> Tensor:
-    """residual_scale * residual + gate * dropout(x + x_bias), in one pass."""
-
-    def call(x: Tensor, operands: Operands, rng: Rng | None) -> Tensor:
-        shared = _branch_constants(residual_scale, dropout, rng, dependent_launch)
-        arguments: Any = (x, *operands, *_rng.words(rng), dtype or added_dtype(x, operands[0]), shared)
-        return apply(_Add, *arguments, sm_margin) if is_tracked(x, *operands) else _add_forward(*arguments)
-
-    return adapt(call, x, (residual, x_bias, gate), _dropout_rng(x, dropout, rng), elementwise=True)
-
-
-def dropout_mask(shape: Sequence[int], dropout: float, rng: Rng, device: torch.device | str | None = None) -> Tensor:
-    """For debugging: True where a call on this shape with this Rng keeps an element."""
-
-    def call(mask: Tensor, _: Operands, rng: Rng | None) -> Tensor:
-        assert rng is not None
-        ops.dropout_mask.default(mask=mask, dropout=dropout, **_rng.members(rng))
-        return mask.bool()
-
-    return adapt(call, torch.empty(shape, dtype=torch.float16, device=device), (), rng)
-
-
-def _dropout_rng(x: Tensor, dropout: float, rng: Rng | None) -> Rng | None:
-    if dropout == 0:
-        return None
-    return Rng(_rng.draw_seed(x.device)) if rng is None else rng
-
-
-def _branch_constants(residual_scale: float, dropout: float, rng: Rng | None, dependent_launch: bool) -> dict[str, Any]:
-    return {
-        "residual_scale": residual_scale,
-        "dropout": dropout,
-        "dependent_launch": dependent_launch,
-        **_rng.constants(rng),
-    }
-
-
-def autocast_widens(centered: bool, x: Tensor) -> bool:
-    """Whether a norm of x returns fp32 by default, as torch's does under autocast."""
-    return is_autocast_enabled() and x.is_cuda and _AUTOCAST_WIDENS[centered]
+    return norm(0, x, residual, weight, bias, eps, zero_centered_weight, round_normalized, options)
 
 
 def norm(
-    centered: bool,
+    flags: int,
     x: Tensor,
     residual: Tensor | None,
     weight: Tensor | None,
@@ -156,185 +90,169 @@ def norm(
     eps: float,
     zero_centered_weight: bool,
     round_normalized: bool,
-    options: NormOptions,
+    options: Any,
+    adapted: bool = False,
 ) -> Any:
-    widens = is_autocast_enabled() and autocast_widens(centered, x)
-    needs_full = options and (residual is None or len(options) > 1 or "dropout" not in options)
-    if needs_full or is_dynamo_compiling() or type(x) is not Tensor or x.ndim > MAX_RANK:
-        if widens and options.get("dtype") is None and options.get("quantize") is None:
-            options["dtype"] = torch.float32
-        return _full_norm(centered, x, residual, weight, bias, eps, zero_centered_weight, round_normalized, **options)
-    flags = CENTERED if centered else 0
+    """Either norm: the flags are CENTERED or 0. One function, since each call or `*` on the way costs 0.1 to 0.3 us."""
     if zero_centered_weight:
-        flags |= ZERO_CENTERED_WEIGHT
+        flags += ZERO_CENTERED_WEIGHT
     if round_normalized:
-        flags |= ROUND_NORMALIZED
-    if widens:
-        flags |= FLOAT_Y
-    dropout = (_rng.draw_seed(x.device), options["dropout"]) if options and options["dropout"] != 0 else ()
-    if is_tracked(x, residual, weight, bias):
-        return tracked_short_norm(x, residual, weight, bias, (eps, flags | SAVE_STATISTICS, *dropout))
-    y, total, _ = short_norm(x, residual, weight, bias, eps, flags, *dropout)
+        flags += ROUND_NORMALIZED
+    if (type(x) is not Tensor or x.ndim > MAX_RANK) and not adapted:
+        return _adapt(flags, x, residual, weight, bias, eps, options)
+    if any_autocast() and _autocast_widens(flags, x, options):
+        flags += Y_TYPE[torch.float32]
+    if options:
+        x_bias = gate = rng = quantize = None
+        residual_scale, dropout = 1.0, 0.0
+        for name in options:  # Quicker than keywords with defaults, which cost time when they are not given.
+            value = options[name]
+            match name:
+                case "dtype":
+                    flags += Y_TYPE[value] if value in Y_TYPE else refuse(Y_TYPE, name, value)
+                case "dropout":
+                    dropout = value
+                case "gate":
+                    gate = value
+                case "x_bias":
+                    x_bias = value
+                case "quantize":
+                    quantize = value
+                case "rng":
+                    rng = value
+                case "residual_scale":
+                    residual_scale = value
+                case "sum_dtype":
+                    flags += choose(SUM_TYPE, name, value)
+                case "round_sum":
+                    flags += 0 if value else UNROUNDED_SUM
+                case "round_weighted":
+                    flags += ROUND_WEIGHTED if value else 0
+                case _:
+                    flags += launch_option(name, value)
+        rest = _add.rest_of_branch(x, residual_scale, dropout, rng) if dropout != 0.0 or residual_scale != 1.0 else ()
+        if quantize is not None:
+            return _quantized(flags, eps, (x, weight, bias, residual), x_bias, gate, rest, quantize)
+        if x_bias is not None or gate is not None or rest:
+            op, apply = _branch_routes[len(rest)]((x, weight, bias, residual, x_bias, gate))
+            if apply is not None:
+                return apply((op, flags + TRAINING, eps, rest), x, weight, bias, residual, x_bias, gate)
+            y, total, _ = op(flags, eps, x, weight, bias, residual, x_bias, gate, *rest)
+            return y if residual is None else (y, total)
+    op, apply = _route((x, weight, bias, residual))
+    if apply is not None:
+        return apply((op, flags + TRAINING, eps, None), x, weight, bias, residual)
+    y, total, _ = op(flags, eps, x, weight, bias, residual)
     return y if residual is None else (y, total)
 
 
-def _statistics(x: Tensor, centered: bool) -> tuple[Tensor | None, Tensor]:
-    rstd = x.new_empty(size=x.shape[:-1], dtype=torch.float32)  # By keyword, a size is quicker to parse.
-    return torch.empty_like(rstd) if centered else None, rstd
+def _quantized(flags: int, eps: float, tensors: Any, x_bias: Any, gate: Any, rest: Any, how: Quantization) -> Any:
+    route = _code_route
+    branch: Operands = ()
+    if x_bias is not None or gate is not None or rest:
+        route, branch = _branch_code_routes[len(rest)], (x_bias, gate)
+    op, more, scale = _quantize.prepare(route, (*tensors, *branch), how)
+    codes, total, found = op(flags + more, eps, *tensors, *scale, *branch, *rest)
+    quantized = _quantize.result(codes, found, how)
+    return quantized if tensors[3] is None else (quantized, total)
 
 
-def _full_norm(
-    centered: bool,
-    x: Tensor,
-    residual: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    eps: float,
-    zero_centered_weight: bool,
-    round_normalized: bool,
-    *,
-    x_bias: Tensor | None = None,
-    gate: Tensor | None = None,
-    residual_scale: float = 1.0,
-    dropout: float = 0.0,
-    rng: Rng | None = None,
-    round_sum: bool = True,
-    round_weighted: bool = False,
-    dtype: torch.dtype | None = None,
-    sum_dtype: torch.dtype | None = None,
-    quantize: Quantization | None = None,
-    sm_margin: int = 0,
-    dependent_launch: bool = True,
+def _autocast_widens(flags: int, x: Tensor, options: Any) -> bool:
+    """Whether y is fp32 by default, as torch's is under CUDA's autocast."""
+    by_default = not options or (options.get("dtype") is None and options.get("quantize") is None)
+    return by_default and x.is_cuda and torch.is_autocast_enabled() and _AUTOCAST_WIDENS[1 if flags & CENTERED else 0]
+
+
+def _adapt(
+    flags: int, x: Tensor, residual: Tensor | None, weight: Tensor | None, bias: Tensor | None, eps: float, options: Any
 ) -> Any:
-    rounding = {"round_sum": round_sum, "round_normalized": round_normalized, "round_weighted": round_weighted}
-    dtypes = dtype or added_dtype(x, residual), sum_dtype or added_dtype(x, residual)
-
     def call(x: Tensor, operands: Operands, rng: Rng | None) -> Any:
-        shared = _branch_constants(residual_scale, dropout, rng, dependent_launch)
-        shared.update(eps=eps, zero_centered_weight=zero_centered_weight)
-        tensors = (x, *operands, *_rng.words(rng))
-        tracked = is_tracked(x, *operands)
-        if tracked and quantize is None:
-            return apply(_Norm, *tensors, centered, dtypes, shared, rounding, sm_margin)
-        total = None if residual is None and sum_dtype is None else dense_like(x, dtypes[1])
-        y: Any
-        if quantize is None:
-            y = dense_like(x, dtypes[0])
-            outputs = {"y": y}
-        else:
-            y, outputs = _quantize.allocate(quantize, x, x.shape[-1], tracked)
-            if dtype is not None and dtype != x.dtype:  # What is quantised has x's type, unless y is there.
-                outputs["y"] = dense_like(x, dtype)
-        _norm_forward(centered, tensors, sum=total, **outputs, **shared, **rounding)
-        return y if residual is None else (y, total)
+        residual, weight, bias, x_bias, gate = operands
+        local = {**options, "x_bias": x_bias, "gate": gate, "rng": rng}
+        return norm(flags, x, residual, weight, bias, eps, False, False, local, adapted=True)
 
-    operands = residual, weight, bias, x_bias, gate
-    return adapt(call, x, operands, _dropout_rng(x, dropout, rng), quantize=quantize)
-
-
-def _norm_forward(centered: bool, tensors: Operands, **members: Any) -> None:
-    x, residual, weight, bias, x_bias, gate, seed, offset = tensors
-    op = ops.layer_norm.default if centered else ops.rms_norm.default
-    op(x, residual, weight, bias, x_bias=x_bias, gate=gate, device_seed=seed, device_offset=offset, **members)
-
-
-def _branch_gradients(ctx: Any, like: Tensor, saved: Operands, needed: Sequence[bool]) -> tuple[Any, dict[str, Any]]:
-    """dx, dresidual, dx_bias and dgate; and the operator's arguments for the add."""
-    x, x_bias, gate, seed, offset = saved
-    dx, written, dresidual = dense_like(like, ctx.x_dtype), None, None
-    if ctx.needs_input_grad[1]:
-        shape, dtype = ctx.residual
-        same = gate is None and ctx.shared["dropout"] == 0 and ctx.shared["residual_scale"] == 1
-        if same and dtype == dx.dtype and shape == dx.shape:
-            dresidual = dx
-        else:
-            dresidual = written = like.new_empty(size=shape, dtype=dtype)
-    dx_bias, dgate = gradient_for(x_bias, needed[0]), gradient_for(gate, needed[1])
-    members = {"x": x, "x_bias": x_bias, "gate": gate, "device_seed": seed, "device_offset": offset}
-    members.update(dx=dx, dresidual=written, dx_bias=dx_bias, dgate=dgate, sm_margin=ctx.sm_margin)
-    return (dx, dresidual, dx_bias, dgate), {**members, **ctx.shared}
-
-
-def _remember(ctx: Any, x: Tensor, residual: Tensor | None, shared: dict[str, Any], sm_margin: int) -> None:
-    """Of x and residual, just enough to allocate their gradients."""
-    ctx.x_dtype, ctx.shared, ctx.sm_margin = x.dtype, shared, sm_margin
-    ctx.residual = None if residual is None else (residual.shape, residual.dtype)
-
-
-def _for_dgate(x: Tensor, gate: Tensor | None) -> Tensor | None:
-    return x if gate is not None and gate.requires_grad else None
+    operands = residual, weight, bias, options.get("x_bias"), options.get("gate")
+    return adapt(call, x, operands, _add.dropout_rng(x, options), quantize=options.get("quantize"))
 
 
 class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
+        constants: Any,
         x: Tensor,
-        residual: Tensor | None,
         weight: Tensor | None,
         bias: Tensor | None,
-        x_bias: Tensor | None,
-        gate: Tensor | None,
-        seed: Tensor | None,
-        offset: Tensor | None,
-        centered: bool,
-        dtypes: tuple[torch.dtype, torch.dtype],
-        shared: dict[str, Any],
-        rounding: dict[str, bool],
-        sm_margin: int,
+        residual: Tensor | None,
+        x_bias: Tensor | None = None,
+        gate: Tensor | None = None,
     ) -> Any:
-        adds = residual is not None or x_bias is not None or gate is not None or shared["dropout"] != 0
-        y = dense_like(x, dtypes[0])
-        total = dense_like(x, dtypes[1]) if adds or dtypes[1] != x.dtype else None
-        mean, rstd = _statistics(x, centered)
-        tensors = x, residual, weight, bias, x_bias, gate, seed, offset
-        _norm_forward(centered, tensors, y=y, sum=total, mean=mean, rstd=rstd, **shared, **rounding)
-        branch = _for_dgate(x, gate), x_bias, gate, seed, offset
-        ctx.save_for_backward(x if total is None else total, weight, bias, mean, rstd, *branch)
-        _remember(ctx, x, residual, shared, sm_margin)
-        skip_unused_gradients(ctx)
-        return y if residual is None else (y, total)
+        op, flags, eps, rest = ctx.constants = constants
+        if rest is None:  # There is no branch.
+            y, total, statistics = op(flags, eps, x, weight, bias, residual)
+            saved: Any = x if total is None else total, statistics, weight, bias
+        else:
+            y, total, statistics = op(flags, eps, x, weight, bias, residual, x_bias, gate, *rest)
+            for_dgate = x if gate is not None and gate.requires_grad else None
+            saved = x if total is None else total, statistics, weight, bias, for_dgate, x_bias, gate
+            if rest:
+                saved += _add.given_words(rest)
+        compiling = is_dynamo_compiling()
+        if compiling:
+            ctx.save_for_backward(*saved)
+        else:
+            ctx.to_save = saved  # All that save_for_backward does.
+        if residual is None:
+            ctx.dtypes = (None, None) if total is None else (x.dtype, None)
+            return y
+        ctx.dtypes = x.dtype, residual.dtype
+        if not compiling:  # An unused result's gradient arrives as None. torch.compile cannot trace this.
+            ctx.set_materialize_grads(False)
+        return y, total
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, dsum: Tensor | None = None) -> Any:
         refuse_second_derivative()
-        total, weight, bias, mean, rstd, *branch = ctx.saved_tensors
-        needed = ctx.needs_input_grad
-        dweight, dbias = gradient_for(weight, needed[2]), gradient_for(bias, needed[3])
-        (dx, dresidual, dx_bias, dgate), members = _branch_gradients(ctx, total, branch, needed[4:6])
-        op = ops.rms_norm_backward.default if mean is None else ops.layer_norm_backward.default
-        op(gradient_or_zeros(dy, total), dsum, total, weight, mean, rstd, dweight, dbias, **members)
-        return dx, dresidual, dweight, dbias, dx_bias, dgate, *(None,) * 7
+        total, statistics, weight, bias, *saved = ctx.saved_tensors
+        _, flags, eps, rest = ctx.constants
+        x_dtype, residual_dtype = ctx.dtypes
+        _, _, for_weight, for_bias, for_residual, *for_branch = ctx.needs_input_grad
+        flags += _add.gradient_types(x_dtype, residual_dtype if for_residual else None)
+        if dy is None:
+            dy = total.new_zeros(()).expand_as(total)
+        like = weight if for_weight else None, bias if for_bias else None
+        branch = () if rest is None else _add.gradient_arguments(saved, for_branch, rest)
+        dx, dresidual, *dbranch, dweight, dbias = _gradients(
+            flags, eps, dy, total, statistics, dsum, weight, *like, *branch
+        )
+        if for_residual and dresidual is None:
+            dresidual = dx
+        return None, dx, dweight, dbias, dresidual, *(dbranch if branch else ())
 
 
-def _add_forward(x: Tensor, *arguments: Any) -> Tensor:
-    residual, x_bias, gate, seed, offset, dtype, shared = arguments
-    total = dense_like(x, dtype)
-    ops.residual_add.default(x, residual, total, x_bias, gate, device_seed=seed, device_offset=offset, **shared)
-    return total
+def _fake_sum(flags: int, x: Tensor, residual: Tensor | None, changes_x: bool) -> Tensor | None:
+    dtype = chosen(SUM_TYPE, flags) or added_dtype(x, residual)
+    keeps = residual is not None or dtype != x.dtype or (flags & TRAINING and changes_x)
+    return dense_like(x, dtype) if keeps else None
 
 
-class _Add(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        residual: Tensor | None,
-        x_bias: Tensor | None,
-        gate: Tensor | None,
-        seed: Tensor | None,
-        offset: Tensor | None,
-        dtype: torch.dtype,
-        shared: dict[str, Any],
-        sm_margin: int,
-    ) -> Tensor:
-        ctx.save_for_backward(_for_dgate(x, gate), x_bias, gate, seed, offset)
-        _remember(ctx, x, residual, shared, sm_margin)
-        return _add_forward(x, residual, x_bias, gate, seed, offset, dtype, shared)
+def _fake_results(flags: int, eps: float, x: Tensor, weight: Any, bias: Any, residual: Any, *branch: Any) -> Any:
+    y = dense_like(x, chosen(Y_TYPE, flags) or added_dtype(x, residual))
+    shape = 2 if flags & CENTERED else 1, math.prod(x.shape[:-1])
+    statistics = x.new_empty(size=shape, dtype=torch.float32) if flags & TRAINING else None
+    return y, _fake_sum(flags, x, residual, _add.changes_x(*branch)), statistics
 
-    @staticmethod
-    def backward(ctx: Any, dsum: Tensor) -> Any:
-        refuse_second_derivative()
-        gradients, members = _branch_gradients(ctx, dsum, ctx.saved_tensors, ctx.needs_input_grad[2:4])
-        ops.residual_add_backward.default(dsum, **members)
-        return *gradients, *(None,) * 5
+
+def _fake_codes(flags: int, eps: float, x: Tensor, weight: Any, bias: Any, residual: Any, *_: Any) -> Any:
+    codes, scale = _quantize.fake(flags, x, x.shape[-1])
+    return codes, _fake_sum(flags, x, residual, False), scale
+
+
+def _fake_gradients(flags: int, eps: float, dy: Tensor, total: Tensor, *arguments: Any) -> Any:
+    _statistics, _dsum, _weight, like_dweight, like_dbias, *branch = arguments
+    return *_add.fake_gradients(flags, total, *branch), *gradients_like(like_dweight, like_dbias)
+
+
+_route, _branch_routes = _add.routes("norm_results", _fake_results, _Norm)
+_code_route, _branch_code_routes = _add.routes("norm_codes", _fake_codes)
+(_gradients,) = forms("norm_gradients", _fake_gradients)

@@ -41,7 +41,7 @@ class PatchedNorm(torch.nn.Module):
     addnorm_arithmetic: Arithmetic
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
-        (x,) = *args, *kwargs.values()
+        (x,) = (*args, *kwargs.values()) if kwargs else args
         order = _order_for(self, x)
         return super().forward(*args, **kwargs) if order is None else self.addnorm_arithmetic.run(self, x, order)
 

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._norm import autocast_widens, layer_norm, rms_norm
+from ._flags import CENTERED
+from ._norm import norm
+from ._route import any_autocast
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
@@ -68,27 +70,20 @@ class Arithmetic:
     def run(self, module: torch.nn.Module, x: Tensor, order: Order) -> Tensor:
         weight = getattr(module, self.weight) if self.weight else None
         bias = getattr(module, self.bias) if self.bias else None
-        rows = x
-        if self.axes > 1:
-            rows = x.flatten(-self.axes)
-            weight, bias = (None if each is None else each.flatten(-self.axes) for each in (weight, bias))
-        options: dict[str, Any] = {"round_weighted": True} if order.round_weighted else {}  # None is the quickest call.
-        if order.dtype != (torch.float32 if autocast_widens(self.centered, x) else x.dtype):
+        options: dict[str, Any] = {"round_weighted": True} if order.round_weighted else {}
+        if order.dtype != x.dtype or any_autocast():
             options["dtype"] = order.dtype
-        y = (layer_norm if self.centered else rms_norm)(
-            rows,
-            weight,
-            bias,
-            self.eps_of(module),
-            zero_centered_weight=self.zero_centered,
-            round_normalized=order.round_normalized,
-            **options,
-        )
-        return y.reshape(x.shape) if self.axes > 1 else y
+        flags, eps = CENTERED if self.centered else 0, self.eps_of(module)
+        if self.axes == 1:
+            return norm(flags, x, None, weight, bias, eps, self.zero_centered, order.round_normalized, options)
+        rows = x.flatten(-self.axes)
+        weight, bias = (None if each is None else each.flatten(-self.axes) for each in (weight, bias))
+        y = norm(flags, rows, None, weight, bias, eps, self.zero_centered, order.round_normalized, options)
+        return y.reshape(x.shape)
 
 
 def types_of(module: torch.nn.Module, names: Sequence[str]) -> Types:
-    return tuple(getattr(getattr(module, name), "dtype", None) for name in names)
+    return tuple([getattr(getattr(module, name), "dtype", None) for name in names])
 
 
 def settings_of(module: torch.nn.Module) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """8-bit output, made in the same pass as the result."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from ._flags import CODES_TYPE, GROUP_MAJOR, POWER_OF_TWO, SCALING, choose, chosen
+from ._route import Route
 
 _GROUP_COLUMNS = {"per_32": 32, "per_64": 64, "per_128": 128}
 
@@ -28,21 +32,33 @@ class Quantized(NamedTuple):
     scale: Tensor
 
 
-def allocate(how: Quantization, x: Tensor, columns: int, tracked: bool) -> tuple[Quantized, dict[str, Any]]:
-    """The outputs for x's rows, and the operator's arguments."""
+def prepare(route: Route, tensors: Sequence[Tensor | None], how: Quantization) -> tuple[Any, int, tuple[Any, ...]]:
+    """What to call; more flags for it; and its given_scale, amax, cap and min_scale."""
+    op, tracked = route(tensors)
     if tracked:
         raise RuntimeError("quantised output has no gradient, but a tensor requires one; call it under torch.no_grad()")
-    rows = x.shape[:-1]
-    codes = x.new_empty(size=(*rows, columns), dtype=how.dtype)
-    members = {"codes": codes, "amax": how.amax, "cap": how.cap, "min_scale": how.min_scale}
-    if isinstance(how.scale, Tensor):
-        scale = how.scale
-        scaling = {"scaling": "given", "given_scale": scale}
-    else:
-        groups = -(-columns // _GROUP_COLUMNS[how.scale]) if how.scale in _GROUP_COLUMNS else 1
-        if how.group_major:
-            scale = x.new_empty(size=(groups, *rows), dtype=torch.float32).movedim(0, -1)
-        else:
-            scale = x.new_empty(size=(*rows, groups), dtype=torch.float32)
-        scaling = {"scaling": how.scale, "scale": scale}
-    return Quantized(codes, scale), {**members, **scaling, "power_of_two": how.power_of_two}
+    dtype, scale, amax, cap, min_scale, power_of_two, group_major = how
+    flags = choose(CODES_TYPE, "the codes' dtype", dtype)
+    if power_of_two:
+        flags += POWER_OF_TWO
+    if group_major:
+        flags += GROUP_MAJOR
+    if isinstance(scale, str):
+        return op, flags + choose(SCALING, "scaling", scale), (None, amax, cap, min_scale)
+    return op, flags, (scale, amax, cap, min_scale)
+
+
+def result(codes: Tensor, scale: Tensor | None, how: Quantization) -> Quantized:
+    return Quantized(codes, how.scale if scale is None else scale)  # type: ignore[arg-type]
+
+
+def fake(flags: int, x: Tensor, columns: int) -> tuple[Tensor, Tensor | None]:
+    """The codes for x's rows, and any scales that the call finds."""
+    rows, scaling = x.shape[:-1], chosen(SCALING, flags)
+    codes = x.new_empty(size=(*rows, columns), dtype=chosen(CODES_TYPE, flags))
+    if scaling is None:
+        return codes, None
+    groups = 1 if scaling == "per_row" else (columns + _GROUP_COLUMNS[scaling] - 1) // _GROUP_COLUMNS[scaling]
+    if flags & GROUP_MAJOR:
+        return codes, x.new_empty(size=(groups, *rows), dtype=torch.float32).movedim(0, -1)
+    return codes, x.new_empty(size=(*rows, groups), dtype=torch.float32)

@@ -69,26 +69,15 @@ def flatten(rng: Rng, shape: Sequence[int], first: int, last: int) -> Rng:
     )
 
 
-def words(rng: Rng | None) -> tuple[Tensor | None, Tensor | None]:
-    """The operators' device_seed and device_offset."""
-    if rng is None:
-        return None, None
-    return rng.seed if isinstance(rng.seed, Tensor) else None, rng.offset if isinstance(rng.offset, Tensor) else None
-
-
-def constants(rng: Rng | None) -> dict[str, Any]:
-    """The operators' other arguments."""
-    if rng is None:
-        return {}
-    return {
-        "seed": None if isinstance(rng.seed, Tensor) else _as_int64(rng.seed),
-        "offset": None if isinstance(rng.offset, Tensor) else _as_int64(rng.offset),
-        "substream": _as_int64(rng.substream),
-        "global_shape": rng.global_shape or None,
-        "origin": rng.origin or None,
-    }
+def arguments(rng: Rng) -> tuple[Any, ...]:
+    """The operators' device_seed and device_offset, and then their seed, offset, substream, global_shape and origin."""
+    seed, offset = rng.seed, rng.offset
+    device_seed, seed = (seed, 0) if isinstance(seed, Tensor) else (None, _as_int64(seed))
+    device_offset, offset = (offset, 0) if isinstance(offset, Tensor) else (None, _as_int64(offset))
+    numbers = seed, offset, _as_int64(rng.substream), rng.global_shape or None, rng.origin or None
+    return device_seed, device_offset, *numbers
 
 
 def members(rng: Rng) -> dict[str, Any]:
-    seed, offset = words(rng)
-    return {"device_seed": seed, "device_offset": offset, **constants(rng)}
+    names = "device_seed", "device_offset", "seed", "offset", "substream", "global_shape", "origin"
+    return dict(zip(names, arguments(rng), strict=True))

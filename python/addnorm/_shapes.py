@@ -42,6 +42,7 @@ def adapt(
     """call(x, operands, rng), for a call that treats each of x's rows alone, or each element.
 
     The operands broadcast against x; or without `broadcast`, every row needs all of them.
+    To save time, callers skip this where x is a plain Tensor of at most MAX_RANK axes.
     """
     given_scale = quantize is not None and isinstance(quantize.scale, Tensor)
 

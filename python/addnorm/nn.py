@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._flags import CENTERED
 from ._norm import norm
 
 _FP32_EPS = torch.finfo(torch.float32).eps
@@ -51,7 +52,13 @@ class LayerNorm(_Additions, torch.nn.LayerNorm):
         super().__init__(normalized_shape, eps, elementwise_affine, bias, device, dtype)
 
     def forward(self, input: Tensor, residual: Tensor | None = None, **options: Any) -> Any:
-        return _call(self, True, input, residual, self.bias, self.eps, options)
+        own, shape = self._parameters, self.normalized_shape
+        # Module.__getattr__ is slow. But a subclass may put properties in front, and pruning takes a parameter out.
+        weight = own.get("weight") if type(self) is LayerNorm and "bias" in own else None
+        if options or weight is None or len(shape) != 1 or shape[0] == 1:  # Else the library checks the input's width.
+            return _call(self, CENTERED, input, residual, self.weight, self.bias, self.eps, options)
+        zero_centered, rounds = self.zero_centered_weight, self.round_normalized
+        return norm(CENTERED, input, residual, weight, own["bias"], self.eps, zero_centered, rounds, options)
 
 
 class RMSNorm(_Additions, torch.nn.RMSNorm):
@@ -73,31 +80,34 @@ class RMSNorm(_Additions, torch.nn.RMSNorm):
 
     def forward(self, x: Tensor, residual: Tensor | None = None, **options: Any) -> Any:
         # torch's default is the epsilon of the type that it computes in, which is fp32 for all of ours.
-        return _call(self, False, x, residual, None, _FP32_EPS if self.eps is None else self.eps, options)
+        weight, shape, eps = self.weight, self.normalized_shape, _FP32_EPS if self.eps is None else self.eps
+        if options or weight is None or len(shape) != 1 or shape[0] == 1:
+            return _call(self, 0, x, residual, weight, None, eps, options)
+        return norm(0, x, residual, weight, None, eps, self.zero_centered_weight, self.round_normalized, options)
 
 
 def _call(
     module: LayerNorm | RMSNorm,
-    centered: bool,
+    flags: int,
     x: Tensor,
     residual: Tensor | None,
+    weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
     options: Any,
 ) -> Any:
     if "dropout" in options and not module.training:
         del options["dropout"]
-    shape, weight = module.normalized_shape, module.weight
-    zero_centered, rounds = module.zero_centered_weight, module.round_normalized
-    if len(shape) == 1 and shape[0] == x.size(-1):
-        return norm(centered, x, residual, weight, bias, eps, zero_centered, rounds, options)
+    shape, zero_centered, rounds = module.normalized_shape, module.zero_centered_weight, module.round_normalized
+    if len(shape) == 1 and shape[0] == x.shape[-1]:
+        return norm(flags, x, residual, weight, bias, eps, zero_centered, rounds, options)
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"the input has shape {list(x.shape)}, which does not end in {list(shape)}")
     if options.get("quantize") is not None:
         raise NotImplementedError("quantised output needs a normalized_shape of one axis")
     x, residual, weight, bias = (_join(operand, shape) for operand in (x, residual, weight, bias))
     options = {name: _join(option, shape) for name, option in options.items()}
-    result = norm(centered, x, residual, weight, bias, eps, zero_centered, rounds, options)
+    result = norm(flags, x, residual, weight, bias, eps, zero_centered, rounds, options)
     return result.unflatten(-1, shape) if residual is None else tuple(part.unflatten(-1, shape) for part in result)
 
 

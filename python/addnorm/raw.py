@@ -12,18 +12,20 @@ from typing import Any
 
 import torch
 
-from ._autograd import is_tracked
 from ._library import ops
+from ._route import router
 
 
 def _wrap(op: Any) -> Callable[..., None]:
     written = [argument.name for argument in op._schema.arguments if argument.is_write]
-    name = op._schema.name
+    name, route = op._schema.name, router(op)
 
     def call(**members: Any) -> None:
-        if is_tracked(*[member for member in members.values() if isinstance(member, torch.Tensor)]):
+        tensors = [member for member in members.values() if isinstance(member, torch.Tensor)]
+        run, tracked = route(tensors) if tensors else (op, None)
+        if tracked:
             raise RuntimeError(f"{name} records no gradient, but a tensor requires one; call it under torch.no_grad()")
-        op(**members)
+        run(**members)
         if not torch.compiler.is_compiling():
             # So that autograd notices if it had saved one of them.
             torch.autograd.graph.increment_version([members[key] for key in written if members.get(key) is not None])

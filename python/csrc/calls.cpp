@@ -1,9 +1,5 @@
 // An operator for each call of the C++ API, with the same members. The caller provides the outputs.
-#include <algorithm>
-#include <bit>
-#include <map>
-#include <mutex>
-#include <tuple>
+#include <stdexcept>
 
 #include "addnorm/addnorm.hpp"
 #include "operator.hpp"
@@ -12,35 +8,12 @@
 namespace addnorm::binding {
 namespace {
 
-void rng_members(auto& m, Rng& rng) {
-  m.word("device_seed", rng.device_seed);
-  m.word("device_offset", rng.device_offset);
-  m.option("seed", rng.seed);
-  m.option("offset", rng.offset);
-  m.option("substream", rng.substream);
-  m.option("global_shape", rng.global_shape);
-  m.option("origin", rng.origin);
-}
-
 void quantized_members(auto& m, Quantized& quantized) {
   m.output("codes", quantized.codes);
   m.output("scale", quantized.scale);
-  m.input("given_scale", quantized.scale);  // A schema cannot say that a tensor is written only sometimes.
-  m.output("amax", quantized.amax);
+  scale_members(m, quantized);
   m.option("scaling", quantized.scaling);
-  m.option("cap", quantized.cap);
-  m.option("min_scale", quantized.min_scale);
   m.option("power_of_two", quantized.power_of_two);
-}
-
-// What the norms and the add share, forward and backward.
-void branch_members(auto& m, auto& call) {
-  m.input("x_bias", call.x_bias);
-  m.input("gate", call.gate);
-  m.option("residual_scale", call.residual_scale);
-  m.option("dropout", call.dropout);
-  rng_members(m, call.rng);
-  m.option("dependent_launch", call.dependent_launch);
 }
 
 void branch_gradient_members(auto& m, auto& call) {
@@ -50,6 +23,7 @@ void branch_gradient_members(auto& m, auto& call) {
   m.output("dgate", call.dgate);
   m.input("x", call.x);
   branch_members(m, call);
+  m.option("dependent_launch", call.dependent_launch);
   m.option("accumulate", call.accumulate);
   m.option("sm_margin", call.sm_margin);
 }
@@ -72,6 +46,7 @@ struct NormOp {
     m.option("round_sum", call.rounding.sum);
     m.option("round_normalized", call.rounding.normalized);
     m.option("round_weighted", call.rounding.weighted);
+    m.option("dependent_launch", call.dependent_launch);
     branch_members(m, call);
     quantized_members(m, call.quantized);
   }
@@ -105,6 +80,7 @@ struct AddOp {
     m.input("x", call.x);
     m.input("residual", call.residual);
     m.output("sum", call.sum);
+    m.option("dependent_launch", call.dependent_launch);
     branch_members(m, call);
   }
   void run(Operands& operands) { run_call(operands, call, residual_add, reference::residual_add); }
@@ -157,7 +133,7 @@ struct ActivationOp {
     quantized_members(m, call.quantized);
   }
   void run(Operands& operands) {
-    if (packed) unpack_inputs(call);
+    if (packed) unpack_all(call);
     run_call(operands, call, activation, reference::activation);
   }
 };
@@ -177,11 +153,7 @@ struct ActivationBackwardOp {
     m.option("sm_margin", call.sm_margin);
   }
   void run(Operands& operands) {
-    if (packed) {
-      unpack_inputs(call);
-      unpack(call.dx, call.dup);
-      unpack(call.dbias, call.dup_bias);
-    }
+    if (packed) unpack_all(call);
     run_call(operands, call, activation_backward, reference::activation_backward);
   }
 };
@@ -192,49 +164,6 @@ void config_members(auto& m, FfnConfig& config) {
   m.option("layout", config.layout);
   m.option("round_before_gate", config.round_before_gate);
   m.option("tf32", config.tf32);
-}
-
-// Takes the type and the sizes from x and weight2. The call holds every other operand to them.
-void complete(FfnConfig& config, const auto& call) {
-  constexpr std::uint64_t kLeastRows = 1 << 14;  // So that most programs need one plan for each shape of layer.
-  const Dims& x = call.x.shape;
-  if (x.rank < 1 || x.rank > kMaxRank || call.weight2.shape.rank != 2) {
-    throw std::invalid_argument("x has " + std::to_string(x.rank) + " axes and weight2 " +
-                                std::to_string(call.weight2.shape.rank) + "; x must have 1 to 4, and weight2 2");
-  }
-  const int out_axis = config.layout == WeightLayout::out_in ? 0 : 1;
-  config.dtype = call.x.dtype;
-  config.max_rows = static_cast<std::int64_t>(std::bit_ceil(std::max<std::uint64_t>(row_count(x), kLeastRows)));
-  config.in_features = x[x.rank - 1];
-  config.hidden_features = call.weight2.shape[1 - out_axis];
-  config.out_features = call.weight2.shape[out_axis];
-  config.training = call.pre_activation.present;
-}
-
-const FfnPlan& plan_for(const FfnConfig& c, Device device) {
-  const std::tuple key{device.index, c.dtype,  c.max_rows, c.in_features,       c.hidden_features, c.out_features,
-                       c.fn,         c.gating, c.layout,   c.round_before_gate, c.training,        c.tf32};
-  // Never destroyed: at exit, CUDA may be gone already.
-  static auto& plans = *new std::map<std::remove_const_t<decltype(key)>, FfnPlan>;
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  FfnPlan plan;
-  check(make_plan(c, plan));
-  return plans[key] = plan;
-}
-
-template <class Call>
-void run_ffn(Operands& operands, FfnConfig& config, Call& call, Status (*kernels)(const FfnPlan&, const Call&, Stream),
-             Status (*reference)(const FfnConfig&, const Call&)) {
-  complete(config, call);
-  operands.run(
-      [&](Stream stream) {
-        const FfnPlan& plan = plan_for(config, operands.device());
-        call.workspace = operands.workspace(workspace_bytes(plan, call));
-        return kernels(plan, call, stream);
-      },
-      [&] { return reference(config, call); });
 }
 
 struct FfnOp {
@@ -254,7 +183,10 @@ struct FfnOp {
     config_members(m, config);
     m.option("dependent_launch", call.dependent_launch);
   }
-  void run(Operands& operands) { run_ffn(operands, config, call, ffn, reference::ffn); }
+  void run(Operands& operands) {
+    complete(config, call.x, call.weight2);
+    run_ffn(operands, config, call, ffn, reference::ffn);
+  }
 };
 
 struct FfnBackwardOp {
@@ -282,6 +214,7 @@ struct FfnBackwardOp {
   }
   void run(Operands& operands) {
     if (!call.pre_activation.present) throw std::invalid_argument("pre_activation is required");
+    complete(config, call.x, call.weight2);
     run_ffn(operands, config, call, ffn_backward, reference::ffn_backward);
   }
 };

@@ -1,5 +1,7 @@
 #include "operands.hpp"
 
+#include <torch/csrc/stable/library.h>
+
 #include <algorithm>
 #include <array>
 #include <stdexcept>
@@ -8,18 +10,40 @@
 namespace addnorm::binding {
 namespace {
 
-// In the order of DType.
-constexpr std::array kTorchTypes{TorchType::Float,         TorchType::Half,        TorchType::BFloat16,
-                                 TorchType::Float8_e4m3fn, TorchType::Float8_e5m2, TorchType::Char};
+// The C ABI's numbers, in the order of DType.
+const std::array kTorchTypes{aoti_torch_dtype_float32(),     aoti_torch_dtype_float16(),
+                             aoti_torch_dtype_bfloat16(),    aoti_torch_dtype_float8_e4m3fn(),
+                             aoti_torch_dtype_float8_e5m2(), aoti_torch_dtype_int8()};
 
-Dims to_dims(torch::headeronly::IntHeaderOnlyArrayRef values) {
-  Dims dims;
-  for (const std::int64_t value : values) dims.push_back(value);
-  return dims;
+std::string has_dtype(const char* name, std::int32_t type) {
+  const auto known = torch::stable::detail::to<torch::headeronly::ScalarType>(torch::stable::detail::from(type));
+  return std::string(name) + " has dtype " + torch::headeronly::toString(known);
+}
+
+DType dtype_of(const char* name, AtenTensorHandle tensor) {
+  const std::int32_t type = get(aoti_torch_get_dtype, tensor);
+  const auto* const found = std::ranges::find(kTorchTypes, type);
+  if (found != kTorchTypes.end()) return static_cast<DType>(found - kTorchTypes.begin());
+  throw std::invalid_argument(has_dtype(name, type) +
+                              "; addnorm takes float32, float16 and bfloat16, and writes codes as float8_e4m3fn, "
+                              "float8_e5m2 or int8");
 }
 
 std::string to_text(Device device) {
   return device.type == aoti_torch_device_type_cpu() ? "cpu" : "cuda:" + std::to_string(device.index);
+}
+
+void describe(AtenTensorHandle tensor, bool written, Tensor& member) {
+  member.data = written ? get(torch_get_mutable_data_ptr, tensor) : get(torch_get_const_data_ptr, tensor);
+  member.present = true;
+  member.writable = written;
+  member.shape.rank = member.strides.rank = static_cast<int>(get(aoti_torch_get_dim, tensor));
+  const std::int64_t* const sizes = get(aoti_torch_get_sizes, tensor);
+  const std::int64_t* const strides = get(aoti_torch_get_strides, tensor);
+  for (int axis = 0; axis < std::min(member.shape.rank, kMaxRank); ++axis) {
+    member.shape[axis] = sizes[axis];
+    member.strides[axis] = strides[axis];
+  }
 }
 
 }  // namespace
@@ -29,17 +53,20 @@ void check(const Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }
 
-DType dtype_of(const char* name, TorchType type) {
-  const auto* const found = std::ranges::find(kTorchTypes, type);
-  if (found != kTorchTypes.end()) return static_cast<DType>(found - kTorchTypes.begin());
-  throw std::invalid_argument(std::string(name) + " has dtype " + torch::headeronly::toString(type) +
-                              "; addnorm takes float32, float16 and bfloat16, and writes codes as float8_e4m3fn, "
-                              "float8_e5m2 or int8");
+Dims contiguous_strides(const Dims& shape) {
+  Dims strides;
+  strides.rank = std::min(shape.rank, kMaxRank);
+  std::int64_t step = 1;
+  for (int axis = strides.rank - 1; axis >= 0; --axis) {
+    strides[axis] = step;
+    step *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
 }
 
-void Operands::place(const char* name, const TorchTensor& tensor) {
-  Device device{.index = tensor.get_device_index()};
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &device.type));
+void Operands::adopt(const char* name, AtenTensorHandle tensor) {
+  owned_.emplace_back(tensor);
+  const Device device{get(aoti_torch_get_device_type, tensor), get(aoti_torch_get_device_index, tensor)};
   if (first_ == nullptr) {
     first_ = name;
     device_ = device;
@@ -49,59 +76,52 @@ void Operands::place(const char* name, const TorchTensor& tensor) {
   }
 }
 
-Tensor Operands::view(const char* name, const TorchTensor& tensor, bool written) {
-  place(name, tensor);
-  const DType dtype = dtype_of(name, tensor.scalar_type());
-  const auto view_of = [&](const TorchTensor& source) {
-    Tensor found{written ? source.mutable_data_ptr() : source.const_data_ptr(), dtype, to_dims(source.sizes()),
-                 to_dims(source.strides())};
-    found.writable = written;
-    return found;
-  };
-  const Tensor own = view_of(tensor);
-  if (reinterpret_cast<std::uintptr_t>(own.data) % size_of(dtype) == 0) return own;
-  AtenTensorHandle handle = nullptr;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_clone(tensor.get(), &handle));
-  const TorchTensor& copy = copies_.emplace_back(handle);
+void Operands::view(const char* name, AtenTensorHandle tensor, bool written, Tensor& member) {
+  adopt(name, tensor);
+  member.dtype = dtype_of(name, tensor);
+  describe(tensor, written, member);
+  if (reinterpret_cast<std::uintptr_t>(member.data) % size_of(member.dtype) == 0) return;
+  AtenTensorHandle copy = owned_.emplace_back(get(aoti_torch_clone, tensor)).get();
   if (written) copied_outputs_.emplace_back(tensor, copy);
-  return view_of(copy);
+  describe(copy, written, member);
 }
 
-void* Operands::words(const char* name, const TorchTensor& tensor, std::int64_t count) {
-  place(name, tensor);
-  if (tensor.scalar_type() == TorchType::Long && tensor.is_contiguous() && tensor.numel() == count) {
-    return tensor.mutable_data_ptr();
+void* Operands::words(const char* name, AtenTensorHandle tensor, std::int64_t count) {
+  adopt(name, tensor);
+  const std::int32_t type = get(aoti_torch_get_dtype, tensor);
+  const std::int64_t elements = get(aoti_torch_get_numel, tensor);
+  if (type == aoti_torch_dtype_int64() && get(aoti_torch_is_contiguous, tensor) && elements == count) {
+    return get(torch_get_mutable_data_ptr, tensor);
   }
-  throw std::invalid_argument(std::string(name) + " has dtype " + torch::headeronly::toString(tensor.scalar_type()) +
-                              " and " + std::to_string(tensor.numel()) +
+  throw std::invalid_argument(has_dtype(name, type) + " and " + std::to_string(elements) +
                               " elements; it must be contiguous int64 with " + std::to_string(count));
 }
 
 TorchTensor Operands::allocate(const Dims& shape, DType dtype, Tensor& member) const {
-  Dims extents = shape;  // An empty axis counts as 1 in PyTorch's strides.
-  extents.rank = std::min(shape.rank, kMaxRank);
-  const int rank = extents.rank;
-  for (std::int64_t& extent : extents.values) extent = std::max<std::int64_t>(extent, 1);
-  const Dims strides = Tensor::dense_strides(extents);
-  // An argument on the stack holds the C ABI's number for a type.
-  const auto type =
-      static_cast<std::int32_t>(torch::stable::detail::from(kTorchTypes[static_cast<std::size_t>(dtype)]));
+  return allocate(shape, contiguous_strides(shape), dtype, member);
+}
+
+TorchTensor Operands::allocate(const Dims& shape, const Dims& strides, DType dtype, Tensor& member) const {
   AtenTensorHandle handle = nullptr;
-  if (aoti_torch_empty_strided(rank, shape.values.data(), strides.values.data(), type, device_.type, device_.index,
+  if (aoti_torch_empty_strided(strides.rank, shape.values.data(), strides.values.data(),
+                               kTorchTypes.at(static_cast<std::size_t>(dtype)), device_.type, device_.index,
                                &handle) != AOTI_TORCH_SUCCESS) {
     throw std::runtime_error("PyTorch could not allocate a tensor on " + to_text(device_) +
                              "; it must be out of memory.");
   }
   TorchTensor tensor(handle);
-  member = {tensor.mutable_data_ptr(), dtype, shape, strides};
+  member = {get(torch_get_mutable_data_ptr, handle), dtype, shape, strides};
   return tensor;
+}
+
+void* Operands::scratch(const Dims& shape, DType dtype, Tensor& member) {
+  return get(torch_get_mutable_data_ptr, owned_.emplace_back(allocate(shape, dtype, member)).get());
 }
 
 Workspace Operands::workspace(std::size_t bytes) {
   if (bytes == 0) return {};
   Tensor unused;
-  workspace_ = allocate({bytes}, DType::i8, unused);
-  return {workspace_->mutable_data_ptr(), bytes};
+  return {scratch({bytes}, DType::i8, unused), bytes};
 }
 
 }  // namespace addnorm::binding

@@ -22,11 +22,11 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
 }
 
-# A call down each path of the binding, and its inputs' shapes for n samples. Some draw a seed for dropout.
+# A call through each form of the operators, and its inputs' shapes for n samples. Some draw a seed for dropout.
 CASES: dict[str, tuple[Callable[..., Any], Callable[[int], list[tuple[int, ...]]]]] = {
-    "short norm": (addnorm.layer_norm, lambda n: [(n, 4, 16), (16,), (16,)]),
-    "short add + norm": (lambda x, r, w: addnorm.rms_norm(x, w, residual=r), lambda n: [(n, 4, 16), (n, 4, 16), (16,)]),
-    "short dropout + add + norm": (
+    "norm": (addnorm.layer_norm, lambda n: [(n, 4, 16), (16,), (16,)]),
+    "add + norm": (lambda x, r, w: addnorm.rms_norm(x, w, residual=r), lambda n: [(n, 4, 16), (n, 4, 16), (16,)]),
+    "dropout + add + norm": (
         lambda x, r, w: addnorm.layer_norm(x, w, residual=r, dropout=0.25),
         lambda n: [(n, 4, 16), (n, 4, 16), (16,)],
     ),
@@ -35,11 +35,21 @@ CASES: dict[str, tuple[Callable[..., Any], Callable[[int], list[tuple[int, ...]]
         lambda x, r, w, b, g: addnorm.layer_norm(x, w, residual=r, x_bias=b, gate=g, dropout=0.25),
         lambda n: [(n, 4, 16), (4, 16), (16,), (16,), (n, 1, 16)],
     ),
+    "gated norm": (lambda x, g: addnorm.rms_norm(x, gate=g, sm_margin=1), lambda n: [(n, 4, 16), (n, 1, 16)]),
+    "norm with an Rng": (
+        lambda x, w: addnorm.layer_norm(x, w, dropout=0.25, rng=addnorm.Rng(2**63, 3), dtype=torch.float32),
+        lambda n: [(n, 4, 16), (16,)],
+    ),
+    "add": (addnorm.residual_add, lambda n: [(n, 4, 16), (n, 4, 16)]),
+    "gated add": (lambda x, r, g: addnorm.residual_add(x, r, gate=g), lambda n: [(n, 4, 16), (4, 16), (16,)]),
+    "dropout + add": (lambda x, r: addnorm.residual_add(x, r, dropout=0.5), lambda n: [(n, 4, 16), (n, 4, 16)]),
     "add of five axes": (
         lambda x, r: addnorm.residual_add(x, r, residual_scale=2.0, dropout=0.5),
         lambda n: [(n, 3, 2, 2, 16), (n, 1, 2, 2, 16)],
     ),
-    "short activation": (lambda x, b, u: addnorm.geglu(x, u, bias=b), lambda n: [(n, 4, 16), (16,), (n, 4, 16)]),
+    "activation": (addnorm.gelu, lambda n: [(n, 4, 16)]),
+    "gated activation": (addnorm.swiglu, lambda n: [(n, 4, 16), (n, 4, 16)]),
+    "biased activation": (lambda x, b, u: addnorm.geglu(x, u, bias=b), lambda n: [(n, 4, 16), (16,), (n, 4, 16)]),
     "packed activation": (lambda x, b: addnorm.swiglu(x, bias=b), lambda n: [(n, 4, 16), (16,)]),
     "full activation": (lambda x, u, b: addnorm.swiglu(x, u, up_bias=b), lambda n: [(n, 4, 16), (n, 4, 16), (16,)]),
     "ffn": (addnorm.ffn, lambda n: [(n, 4, 16), (24, 16), (24,), (8, 24), (8,)]),

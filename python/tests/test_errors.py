@@ -30,6 +30,14 @@ MISTAKES: dict[str, Callable[[], Any]] = {
     "on cpu and meta": lambda: addnorm.layer_norm(X, torch.ones(8, device="meta")),
     "they must be on one device": lambda: addnorm.residual_add(X, X.to("meta")),
     "does not end in [7]": lambda: addnorm.nn.LayerNorm(7, elementwise_affine=False)(X),
+    "weight has shape [6]": lambda: addnorm.nn.LayerNorm(6)(X),
+    "weight has shape [5]": lambda: addnorm.nn.RMSNorm(5)(X),
+    "does not end in [1]": lambda: addnorm.nn.LayerNorm(1)(X),
+    "shape [4, 8], which does not end in [1]": lambda: addnorm.nn.RMSNorm(1)(X),
+    "dtype is torch.float64": lambda: addnorm.layer_norm(X, dtype=torch.float64),
+    "the codes' dtype is torch.float16": lambda: addnorm.gelu(X, quantize=Quantization(torch.float16)),
+    "sm_margin is -1": lambda: addnorm.gelu(X, sm_margin=-1),
+    "layout is 'rows'": lambda: addnorm.ffn(X, X, None, X, layout="rows"),
     "fn is 'swish'; it must be one of gelu, gelu_tanh": lambda: addnorm.activation(X, "swish"),
     "up has shape [4, 3]": lambda: addnorm.swiglu(torch.ones(4, 7)),
     "packed is set": lambda: addnorm.activation(X, up=X, packed=True),
@@ -56,8 +64,9 @@ def test_bad_arguments(message: str) -> None:
 
 
 def test_unknown_options_and_layouts() -> None:
-    with pytest.raises(TypeError, match="drop_out"):
-        addnorm.rms_norm(X, drop_out=0.1)  # type: ignore[call-arg]
+    for call in (addnorm.rms_norm, addnorm.residual_add, addnorm.gelu):
+        with pytest.raises(TypeError, match="drop_out"):
+            call(X, drop_out=0.1)  # type: ignore[call-arg]
     with pytest.raises(TypeError, match=r"an operand is \(8,\)"):
         addnorm.layer_norm(X, (8,))  # type: ignore[arg-type]
     with pytest.raises(NotImplementedError, match="Sparse"):

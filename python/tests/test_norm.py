@@ -4,6 +4,7 @@ from typing import Any
 import pytest
 import torch
 from torch import Tensor
+from torch.nn.utils import parametrize, prune
 
 import addnorm
 from support import assert_equal, assert_near, check, leaf, normalize, seeded, with_gradients
@@ -66,7 +67,7 @@ def test_branch_without_residual() -> None:
     check(lambda x, g: addnorm.residual_add(x, gate=g), lambda x, g: x * g, leaf(4, 8), leaf())
 
 
-@pytest.mark.parametrize("options", [{}, {"round_sum": True}])
+@pytest.mark.parametrize("options", [{}, {"gate": torch.ones(())}])
 def test_either_result_may_go_unused(options: Any) -> None:
     for used in (0, 1):
         check(
@@ -76,7 +77,7 @@ def test_either_result_may_go_unused(options: Any) -> None:
         )
 
 
-@pytest.mark.parametrize("options", [{}, {"round_sum": True}])
+@pytest.mark.parametrize("options", [{}, {"gate": torch.ones(())}])
 @pytest.mark.parametrize("residual_shape", [(4, 16), (16,)])
 @pytest.mark.parametrize("residual_dtype", [torch.float16, torch.float32])
 @pytest.mark.parametrize("trained", range(4))
@@ -106,12 +107,12 @@ def test_any_one_operand_trains(
 @pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("dropout", [0.0, 0.25])
 @pytest.mark.parametrize("residual_shape", [(4, 16), (16,)])
-def test_dropout_is_the_same_on_the_short_path(dropout: float, residual_shape: tuple[int, ...]) -> None:
+def test_a_drawn_seed_is_an_rng(dropout: float, residual_shape: tuple[int, ...]) -> None:
     def call(x: Tensor, residual: Tensor, weight: Tensor, **options: Any) -> Any:
         return addnorm.layer_norm(x, weight, residual=residual, dropout=dropout, **options)
 
     inputs = leaf(4, 16), leaf(*residual_shape), leaf(16)
-    expected = seeded(lambda *tensors: call(*tensors, round_sum=True), inputs)
+    expected = seeded(lambda *tensors: call(*tensors, rng=addnorm.Rng(torch.randint(2**63 - 1, (1,)))), inputs)
     torch.testing.assert_close(seeded(call, inputs), expected)
     torch.manual_seed(2)
     with torch.no_grad():
@@ -222,3 +223,23 @@ def test_module_options() -> None:
 
 def test_deferred_construction() -> None:
     assert torch.nn.utils.skip_init(addnorm.nn.LayerNorm, 8).weight.shape == (8,)
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+def test_a_modules_parameter_may_be_computed(name: str) -> None:
+    def parametrized(module: Any) -> None:
+        parametrize.register_parametrization(module, name, torch.nn.Tanh())
+
+    def pruned(module: Any) -> None:
+        prune.l1_unstructured(module, name, 0.5)
+
+    def behind_a_property(module: Any) -> None:
+        module.__class__ = type("Doubled", (type(module),), {name: property(lambda self: 2 * self._parameters[name])})
+
+    x = torch.randn(4, 8)
+    for change in (parametrized, pruned, behind_a_property):
+        ours, theirs = addnorm.nn.LayerNorm(8), torch.nn.LayerNorm(8)
+        for module in (ours, theirs):
+            module.load_state_dict({"weight": x[0], "bias": x[1]})
+            change(module)
+        assert_near(ours(x), theirs(x))
