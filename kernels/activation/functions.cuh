@@ -73,6 +73,15 @@ struct NormalTail {
   }
 };
 
+// The same where mass() is a logistic, and so holds for negative t too. That spares the value an instruction.
+template <class Tail>
+struct LogisticWeighted : SelfWeighted<Tail> {
+  __device__ __forceinline__ static float value(float x) {
+    const float bounded = ptx::max_or_nan(x, -Tail::kEnd);
+    return bounded * Tail::mass(-bounded);
+  }
+};
+
 // (1 + tanh(u)) / 2 = sigmoid(2u), with 2u = kLinear * x + kCubic * x^3.
 struct TanhTail {
   static constexpr float kEnd = 11;
@@ -142,7 +151,7 @@ __device__ __forceinline__ void with_function(Activation fn, DType dtype, Body b
       if (bytes_of<T>(dtype) == F32::kBytes) return body(SelfWeighted<NormalTail<true>>{});
       return body(SelfWeighted<NormalTail<false>>{});
     case Activation::gelu_tanh:
-      return body(SelfWeighted<TanhTail>{});
+      return body(LogisticWeighted<TanhTail>{});
     case Activation::tanh:
       return body(Tanh{});
     case Activation::sigmoid:
@@ -152,7 +161,7 @@ __device__ __forceinline__ void with_function(Activation fn, DType dtype, Body b
     case Activation::relu_squared:
       return body(ReluSquared{});
     default:
-      return body(SelfWeighted<LogisticTail>{});
+      return body(LogisticWeighted<LogisticTail>{});
   }
 }
 
