@@ -65,9 +65,9 @@ QuantizeArgs make_quantize_args(const Quantized& q, const QuantizedViews& v, con
           .group_log2 = group_log2(q.scaling),
           .given = q.scaling == Scaling::given,
           .power_of_two = q.power_of_two,
-          .largest_code = dtype == DType::e4m3   ? 448.0F
-                          : dtype == DType::e5m2 ? 57344.0F
-                                                 : 127.0F,
+          .inverse_largest_code = 1.0 / (dtype == DType::e4m3   ? 448
+                                         : dtype == DType::e5m2 ? 57344
+                                                                : 127),
           .cap = q.cap,
           .min_scale = q.min_scale};
 }

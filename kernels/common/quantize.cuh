@@ -4,8 +4,10 @@
 #include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cfloat>
 #include <cstdint>
+#include <type_traits>
 
 #include "common/quantize_args.hpp"
 #include "common/span.cuh"
@@ -13,49 +15,87 @@
 
 namespace addnorm::detail {
 
-// The largest magnitude, or a NaN, in each of a thread's packs.
-template <class V>
-struct Magnitudes {
-  static constexpr int kPacks = V::kThreadCols / V::kPackCols;
-  float of_pack[kPacks];
+inline constexpr unsigned kFraction = 0x7fffff;  // Of a float's bits.
 
-  __device__ __forceinline__ explicit Magnitudes(const typename V::Values& y) {
+// A *block* is 32 columns: the smallest group. Each of a thread's *pieces* lies in one block, which it shares with its
+// *mates*, the neighbouring lanes. Those divide their blocks among them, so that a lane works out only one scale.
+template <class V>
+struct Blocks {
+  static constexpr int kCols = 32;
+  static constexpr int kMates = std::min(kCols / V::kPackCols, V::kLanes);
+  static constexpr int kPieceCols = kCols / kMates;
+  static_assert(V::kThreadCols <= kMates * kPieceCols, "A piece needs a mate of its own.");
+
+  // Where the block that this lane looks after starts in the row.
+  __device__ __forceinline__ static unsigned own_col(const Span<V>& span) {
+    return span.row_col(0) / kCols * kCols + threadIdx.x % kMates * (V::kLanes * kPieceCols);
+  }
+
+  // The lane's distance from the one whose block's number differs in `bit`.
+  static constexpr int lanes_to(int bit) { return bit * kMates < V::kLanes ? bit * kMates : bit * kMates / V::kLanes; }
+
+  // What the lane that looks after the block of value i has.
+  __device__ __forceinline__ static float from_owner(float own, int i) {
+    return __shfl_sync(kAllLanes, own, i / kPieceCols, kMates);
+  }
+};
+
+// The largest magnitude, or a NaN, in each of a thread's pieces.
+template <class V>
+class Magnitudes {
+  using B = Blocks<V>;
+
+ public:
+  static constexpr float kNone = -0.0F;  // Past the span's end. It counts as less than any magnitude, even 0.
+
+  __device__ __forceinline__ Magnitudes(const Span<V>& span, const typename V::Values& y) {
+    fill_with(of_piece_, kNone);
 #pragma unroll
-    for (int i = 0; i < V::kThreadCols; ++i) {
-      float& most = of_pack[i / V::kPackCols];
-      most = i % V::kPackCols == 0 ? fabsf(y[i]) : ptx::max_or_nan(most, fabsf(y[i]));
+    for (int first = 0; first < V::kThreadCols; first += B::kPieceCols) {
+      float most = fabsf(y[first]);
+#pragma unroll
+      for (int i = 1; i < B::kPieceCols; ++i) most = ptx::max_or_nan(most, fabsf(y[first + i]));
+      if (span.holds(first)) of_piece_[first / B::kPieceCols] = most;
     }
   }
 
   [[nodiscard]] __device__ __forceinline__ float of_thread() const {
-    float most = of_pack[0];
+    float most = of_piece_[0];
 #pragma unroll
-    for (int p = 1; p < kPacks; ++p) most = ptx::max_or_nan(most, of_pack[p]);
+    for (int p = 1; p < V::kThreadCols / B::kPieceCols; ++p) most = ptx::max_or_nan(most, of_piece_[p]);
     return most;
   }
 
-  // Gives each pack its whole group's. A group takes neighbouring lanes, and then a thread's neighbouring packs.
-  __device__ __forceinline__ void widen(int group_cols) {
+  // Of the group that holds the lane's own block. In each round, a lane gives half of its pieces to a mate.
+  [[nodiscard]] __device__ __forceinline__ float of_group(int group_cols) const {
+    Magnitudes left = *this;
+    float* most = left.of_piece_;
 #pragma unroll
-    for (int lanes = 1; lanes < V::kLanes; lanes *= 2) {
-      if (lanes * V::kPackCols >= group_cols) return;
+    for (int half = B::kMates / 2; half > 0; half /= 2) {
+      const bool upper = (threadIdx.x & half) != 0;
 #pragma unroll
-      for (float& most : of_pack) most = ptx::max_or_nan(most, __shfl_xor_sync(kAllLanes, most, lanes));
-    }
-#pragma unroll
-    for (int packs = 1; packs < kPacks; packs *= 2) {
-      if (packs * V::kLanes * V::kPackCols >= group_cols) return;
-#pragma unroll
-      for (int p = 0; p < kPacks; ++p) {
-        if ((p ^ packs) < kPacks) of_pack[p] = ptx::max_or_nan(of_pack[p], of_pack[p ^ packs]);
+      for (int p = 0; p < half; ++p) {
+        const float low = most[p];
+        const float high = most[p + half];
+        most[p] = ptx::max_or_nan(upper ? high : low, __shfl_xor_sync(kAllLanes, upper ? low : high, half));
       }
     }
+#pragma unroll
+    for (int bit = 1; bit <= 2; bit *= 2) {
+      const float other = __shfl_xor_sync(kAllLanes, most[0], B::lanes_to(bit));
+      if (bit * B::kCols < group_cols) most[0] = ptx::max_or_nan(most[0], other);
+    }
+    return most[0];
   }
+
+ private:
+  float of_piece_[B::kMates];
 };
 
 __device__ __forceinline__ float find_scale(const QuantizeArgs& q, float most) {
-  const float scale = ptx::max_or_nan(ptx::min_or_nan(most, q.cap) / q.largest_code, q.min_scale);
-  constexpr unsigned kFraction = 0x7fffff;
+  // The largest codes have few bits, so a quotient by one is never near a rounding boundary: this has its bits.
+  const auto quotient = static_cast<float>(ptx::min_or_nan(most, q.cap) * q.inverse_largest_code);
+  const float scale = ptx::max_or_nan(quotient, q.min_scale);
   return q.power_of_two && scale <= FLT_MAX ? __uint_as_float((__float_as_uint(scale) + kFraction) & ~kFraction)
                                             : scale;
 }
@@ -66,27 +106,58 @@ __device__ __forceinline__ void raise_record(int* record, float magnitude) {
   if (threadIdx.x % kWarpSize == 0 && bits > *static_cast<volatile int*>(record)) atomicMax(record, bits);
 }
 
-// A bare reciprocal would round ties between codes differently from a division. Within a safe range, one correction
-// by the exact remainder gives the quotient's bits at a third of its cost.
-template <int kCount>
-__device__ __forceinline__ void divide_by(float scale, float reciprocal, float most, float* values) {
-  if (scale > 0x1p-60F && scale < 0x1p60F && most < 0x1p60F) {
+// 1 / scale as the sum of two floats. One would round ties between codes differently from a division, but a product
+// with both is within 2^-42 of the quotient before it is rounded. Both are positive, so that zeros and overflows keep
+// their signs and infinities stay.
+struct Reciprocal {
+  float high;
+  float low;
+
+  __device__ __forceinline__ static Reciprocal of(float scale) {
+    const float near = ptx::fast_reciprocal(scale);
+    const float below = __uint_as_float(__float_as_uint(near) - 2);
+    return {below, fmaf(-scale, below, 1) * near};
+  }
+
+  // Whether that gives every y of type T the code that a division would. A tie has at most 8 significant bits, so a
+  // quotient comes that close to the edge of what rounds to a tie only for a few scales: with an fp32 y, those that
+  // miss a number of 7 bits by at most 128 units in the last place; with a 16-bit y, those that are all ones.
+  template <class T>
+  __device__ __forceinline__ static bool serves(float scale) {
+    const unsigned bits = __float_as_uint(scale);
+    const unsigned tail = bits % (1U << 17);
+    const bool near_miss = T::kBytes == 2 ? (~bits & kFraction) == 0 : tail != 0 && (tail + 128) % (1U << 17) <= 256;
+    return scale >= FLT_MIN && scale < 0x1p96F && !near_miss;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ float times(float y) const { return fmaf(y, high, y * low); }
+};
+
+// `scale` is that of the lane's own block.
+template <class V>
+__device__ __forceinline__ void divide_by(float scale, typename V::Values& y) {
+  using B = Blocks<V>;
+  if (!__any_sync(kAllLanes, !Reciprocal::serves<typename V::Stream>(scale))) {
+    const Reciprocal own = Reciprocal::of(scale);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float quotient = values[i] * reciprocal;
-      values[i] = fmaf(fmaf(quotient, scale, -values[i]), -reciprocal, quotient);
+    for (int first = 0; first < V::kThreadCols; first += B::kPieceCols) {
+      const Reciprocal reciprocal{B::from_owner(own.high, first), B::from_owner(own.low, first)};
+#pragma unroll
+      for (int i = first; i < first + B::kPieceCols; ++i) y[i] = reciprocal.times(y[i]);
     }
   } else [[unlikely]] {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] /= scale;
+    for (int first = 0; first < V::kThreadCols; first += B::kPieceCols) {
+      const float divisor = B::from_owner(scale, first);
+#pragma unroll
+      for (int i = first; i < first + B::kPieceCols; ++i) y[i] /= divisor;
+    }
   }
 }
 
-template <__nv_fp8_interpretation_t kFormat>
+template <class Quad>
 __device__ __forceinline__ std::uint32_t four_fp8(const float* values) {
-  const __nv_fp8x2_storage_t pairs[] = {__nv_cvt_float2_to_fp8x2({values[0], values[1]}, __NV_SATFINITE, kFormat),
-                                        __nv_cvt_float2_to_fp8x2({values[2], values[3]}, __NV_SATFINITE, kFormat)};
-  return ptx::join(pairs[0], pairs[1]);
+  return Quad(float4{values[0], values[1], values[2], values[3]}).__x;
 }
 
 __device__ __forceinline__ std::uint32_t four_int8(const float* values) {
@@ -97,41 +168,56 @@ __device__ __forceinline__ std::uint32_t four_int8(const float* values) {
 // Makes y what a later kernel would read back.
 template <class V>
 __device__ __forceinline__ void as_stored(const Span<V>& span, DType dtype, typename V::Values& y) {
-  round_to<typename V::Stream>(dtype, y);
-  span.clear_padding(y);
+  if constexpr (std::is_same_v<typename V::Stream, BF16>) {
+    // Paired with a zero, a bf16 needs no unpacking.
+#pragma unroll
+    for (float& value : y) {
+      std::uint32_t word;
+      BF16::pack(0, value, &word);
+      value = __uint_as_float(word);
+    }
+  } else {
+    round_to<typename V::Stream>(dtype, y);
+  }
+  if constexpr (V::kAccess != Access::aligned) span.clear_padding(y);  // The span may end within a piece.
 }
 
-// `y` comes from as_stored(), and is used up. `row_max(magnitude)` turns each
-// thread's largest magnitude into the row's. Spans start on a group's edge.
+// The scale of the lane's own block. Also stores the scales that it finds, and raises amax.
+template <class V, class RowMax>
+__device__ __forceinline__ float own_scale(const QuantizeArgs& q, const Span<V>& span, char* scale_row,
+                                           const typename V::Values& y, RowMax row_max) {
+  if (q.given) {
+    if (q.amax != nullptr) raise_record(q.amax, Magnitudes<V>(span, y).of_thread());
+    return *reinterpret_cast<const float*>(q.scale.data);
+  }
+  const Magnitudes<V> magnitudes(span, y);
+  if (q.amax != nullptr) raise_record(q.amax, magnitudes.of_thread());
+  if (q.per_row()) {
+    const float scale = find_scale(q, row_max(magnitudes.of_thread()));
+    if (span.row_col(0) == 0 && span.has_cols()) *reinterpret_cast<float*>(scale_row) = scale;
+    return scale;
+  }
+  const float most = magnitudes.of_group(1 << q.group_log2);
+  const float scale = find_scale(q, most);
+  const unsigned col = Blocks<V>::own_col(span);
+  const unsigned group = col >> q.group_log2;
+  const bool exists = __float_as_uint(most) != __float_as_uint(Magnitudes<V>::kNone);
+  if (exists && group << q.group_log2 == col) {
+    *reinterpret_cast<float*>(scale_row + times(static_cast<typename V::Index>(group), q.scale.col_stride)) = scale;
+  }
+  return scale;
+}
+
+// `y` comes from as_stored(), and is used up. `row_max(magnitude)` turns each thread's largest magnitude into the
+// row's. Spans start on a group's edge.
 template <class V, class RowMax>
 __device__ __forceinline__ void quantize(const QuantizeArgs& q, const Span<V>& span, char* codes_row, char* scale_row,
                                          typename V::Values& y, RowMax row_max) {
-  Magnitudes<V> most(y);
-  const bool grouped = q.group_log2 != kWholeRowLog2;
-  const float own = most.of_thread();
-  if (q.amax != nullptr) raise_record(q.amax, own);
-  if (grouped) most.widen(1 << q.group_log2);
-  if (q.per_row()) most.of_pack[0] = row_max(own);
-
-  float scale = 0;
-  float reciprocal = 0;
-#pragma unroll
-  for (int i = 0; i < V::kThreadCols; i += V::kPackCols) {
-    if (i == 0 || grouped) {
-      const unsigned group = span.row_col(i) >> q.group_log2;
-      auto* stored =
-          reinterpret_cast<float*>(scale_row + times(static_cast<typename V::Index>(group), q.scale.col_stride));
-      scale = i == 0 && q.given ? *stored : find_scale(q, most.of_pack[i / V::kPackCols]);
-      reciprocal = 1 / scale;
-      if (!q.given && group << q.group_log2 == span.row_col(i) && span.holds(i)) *stored = scale;
-    }
-    divide_by<V::kPackCols>(scale, reciprocal, own, &y[i]);
-  }
-
+  divide_by<V>(own_scale(q, span, scale_row, y, row_max), y);
   if (q.codes.dtype == DType::e4m3) {
-    span.stage_codes([&](int i) { return four_fp8<__NV_E4M3>(&y[i]); });
+    span.stage_codes([&](int i) { return four_fp8<__nv_fp8x4_e4m3>(&y[i]); });
   } else if (q.codes.dtype == DType::e5m2) {
-    span.stage_codes([&](int i) { return four_fp8<__NV_E5M2>(&y[i]); });
+    span.stage_codes([&](int i) { return four_fp8<__nv_fp8x4_e5m2>(&y[i]); });
   } else {
     span.stage_codes([&](int i) { return four_int8(&y[i]); });
   }

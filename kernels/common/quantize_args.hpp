@@ -14,7 +14,7 @@ struct QuantizeArgs {
   int group_log2;  // Of the columns that share a scale.
   bool given;
   bool power_of_two;
-  float largest_code;
+  double inverse_largest_code;
   float cap;
   float min_scale;
 

@@ -57,7 +57,7 @@ Result verify_codes(const Case& spec, const Codes& codes, bool beside_y = false)
   const std::vector<Bytes> memory = call.memory();
   EXPECT_TRUE(holds_codes_of(call.arena, memory, call.quantized, y));
   const Quantized result = view_in(call.arena, memory, call.quantized);
-  return {read(result.codes), read(result.scale), read(result.amax).front()};
+  return {read(result.codes), read(result.scale), codes.with_amax ? read(result.amax).front() : 0};
 }
 
 // With a zero weight, y is the bias.
@@ -77,7 +77,8 @@ TEST(Quantize, EveryKernelAndScaling) {
       for (const Scaling scaling : kScalings) {
         spec.dtype = dtype;
         spec.norm = kNorms[++turn / 4 % 2];
-        verify_codes(spec, {.dtype = kCodeTypes[turn % 3], .scaling = scaling}, turn % 2 == 0);
+        verify_codes(spec, {.dtype = kCodeTypes[turn % 3], .scaling = scaling, .with_amax = turn % 7 < 3},
+                     turn % 2 == 0);
       }
     }
   }
@@ -129,19 +130,57 @@ TEST(Quantize, RoundsYToItsTypeFirst) {
   EXPECT_EQ(verify_codes(spec, {.scaling = Scaling::given, .given_scale = 1}).codes, Values{1});
 }
 
-// A quotient next to the midpoint between two codes is where a reciprocal would round the other way.
+// Values whose quotients lie next to the midpoints between codes, where a reciprocal would round the other way.
+Values near_ties(DType dtype, float scale) {
+  Values y;
+  for (int code = 0; code < 123; ++code) {
+    const auto tie =
+        static_cast<float>((reference::decode(dtype, code) + reference::decode(dtype, code + 1)) / 2 * scale);
+    y.insert(y.end(), {std::nextafter(tie, 0.0F), tie, -tie, std::nextafter(tie, INFINITY)});
+  }
+  return y;
+}
+
 TEST(Quantize, DividesExactlyAtEveryTieAndEveryMagnitude) {
   for (const DType dtype : kCodeTypes) {
-    for (const float scale : {0.013F, 3.0F, 0.1F, 7e-19F, 1e-41F, 1.3e25F}) {
-      Values y;
-      for (int code = 0; code < 123; ++code) {
-        const auto tie =
-            static_cast<float>((reference::decode(dtype, code) + reference::decode(dtype, code + 1)) / 2 * scale);
-        y.insert(y.end(), {std::nextafter(tie, 0.0F), tie, -tie, std::nextafter(tie, INFINITY)});
-      }
+    for (const float scale : {0.013F, 3.0F, 0.1F, 7e-19F, 1.3e-38F, 1e-41F, 1.3e25F, 7e28F, 3e33F}) {
+      const Values y = near_ties(dtype, scale);
       verify_codes(giving(y), {.dtype = dtype, .scaling = Scaling::given, .given_scale = scale});
       verify_codes(giving(y), {.dtype = dtype, .scaling = Scaling::per_32});
     }
+  }
+}
+
+// These scales bring a quotient closer to a rounding boundary than even two floats can tell.
+TEST(Quantize, DividesExactlyByScalesNextToShortNumbers) {
+  const auto verify_ties = [](DType y_type, DType dtype, float scale) {
+    verify_codes(giving(near_ties(dtype, scale), y_type),
+                 {.dtype = dtype, .scaling = Scaling::given, .given_scale = scale});
+  };
+  for (const float round : {1.046875F, 1.296875F, 1.5F, 1.765625F, 1.984375F}) {
+    for (const int ulps : {-129, -7, -3, -2, -1, 0, 1, 2, 3, 7, 129}) {
+      verify_ties(DType::f32, DType::i8, round + static_cast<float>(ulps) * 0x1p-23F);
+    }
+  }
+  for (const DType y_type : kDTypes) {
+    for (const DType dtype : kCodeTypes) {
+      for (const float all_ones : {0x1.fffffep-1F, 0x1.fffffep0F, 0x1.fffffep1F, 0x1.fffffep2F}) {
+        verify_ties(y_type, dtype, all_ones);
+      }
+    }
+  }
+}
+
+TEST(Quantize, InfinitiesAndOverflowsKeepTheirSigns) {
+  Values y{3e38, -3e38, INFINITY, -INFINITY, 1, -1, 0};
+  y.resize(1024, 2);
+  for (const DType dtype : kCodeTypes) {
+    for (const float scale : {1.0F, 0.1F, 3e-30F, 7e-30F, -0.1F, 0.0F, INFINITY}) {
+      verify_codes(giving(y, DType::bf16), {.dtype = dtype, .scaling = Scaling::given, .given_scale = scale});
+    }
+    const Values scales = verify_codes(giving(y, DType::bf16), {.dtype = dtype, .scaling = Scaling::per_64}).scale;
+    EXPECT_TRUE(std::isinf(scales[0]) && std::isfinite(scales[1]));
+    verify_codes(giving(y, DType::bf16), {.dtype = dtype, .scaling = Scaling::per_64, .options = {.cap = 1e-20F}});
   }
 }
 

@@ -12,8 +12,10 @@ Quantized Codes::add_to(Arena& arena, const Dims& shape) const {
   Quantized quantized = options;
   quantized.scaling = scaling;
   quantized.codes = arena.add(dtype, shape, layout);
-  quantized.amax = arena.add(DType::f32, {});
-  fill(quantized.amax, repeating({0}));
+  if (with_amax) {
+    quantized.amax = arena.add(DType::f32, {});
+    fill(quantized.amax, repeating({0}));
+  }
   Dims groups = shape;
   const std::int64_t group_cols = scaling < Scaling::per_32 ? INT32_MAX : 8 << static_cast<int>(scaling);
   groups[shape.rank - 1] = (reference::col_count(shape) - 1) / group_cols + 1;
@@ -37,8 +39,9 @@ testing::AssertionResult holds_codes_of(const Arena& arena, const std::vector<By
   const Quantized actual = view_in(arena, got, quantized);
   for (const auto& [name, member] :
        {std::pair{"amax", &Quantized::amax}, {"scale", &Quantized::scale}, {"codes", &Quantized::codes}}) {
-    // NaNs may differ in their bits.
     const Tensor& tensor = actual.*member;
+    if (!tensor.present) continue;
+    // NaNs may differ in their bits.
     for_each_address(tensor, [&](std::byte* element) {
       if (std::isnan(reference::load(tensor.dtype, element))) reference::store(tensor.dtype, element, reference::kNaN);
     });

@@ -20,9 +20,9 @@ struct Codes {
   Layout layout{};
   float given_scale = 0.013F;
   bool group_major = false;  // For two axes.
+  bool with_amax = true;     // It starts at 0.
   Quantized options{};
 
-  // With an amax that starts at 0.
   [[nodiscard]] Quantized add_to(Arena& arena, const Dims& shape) const;
 };
 
