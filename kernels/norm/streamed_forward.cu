@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kMaxStreamingThreads, 1) norm_streamed_forward
           apply_norm(a, row, span, normalizer, values);
           if (!seeks_max) return store_outputs(a, row, span, values, [&](float) { return most; });
           as_stored(span, a.y.dtype, values);
-          most = ptx::max_or_nan(most, Magnitudes<V>(values).of_thread());
+          most = ptx::max_or_nan(most, Magnitudes<V>(span, values).of_thread());
         });
     if (!seeks_max) break;
     most = team.max(most);
