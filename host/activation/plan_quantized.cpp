@@ -29,6 +29,16 @@ KernelChoice choose_kernel(const ActivationViews& v, const RowSpace& rows, bool 
   return suits && has_quantized_kernel(lean) ? lean : KernelChoice{Access::general, DType::bf16, lanes, kMaxThreadCols};
 }
 
+// Returns the bytes of a span's slots.
+int deal_slots(Activation fn, const ActivationViews& v, const KernelChoice& kernel, QuantizedArgs& args) {
+  constexpr View kParked{.element_bytes = sizeof(float)};
+  Slots slots(kernel);
+  args.x.slot = slots.take(holds_back(fn) ? kParked : v.x, Present(v.y));
+  args.up.slot = slots.take(v.up_bias ? kParked : v.up);
+  args.bias_slot = slots.take(kAbsent, Present(v.bias, v.up_bias));
+  return slots.bytes();
+}
+
 // The warps that hold a row, or one of its fewest equal tiles. A cluster keeps them to half an SM a block, so that one
 // block loads while another computes.
 Geometry row_geometry(int64_t cols, Access access, int span_bytes, const Device& device) {
@@ -61,15 +71,18 @@ QuantizedPlan plan_quantized(const ActivationForward& call, const ActivationView
           .value_type = (v.y ? v.y : v.x).dtype,
           .round_before_gate = call.round_before_gate && v.up};
   join_halves(v, rows, args.x, args.up);
-  Slots slots(plan.kernel);
-  constexpr View kParked{.element_bytes = sizeof(float)};
-  args.x.slot = slots.take(holds_back(call.fn) ? kParked : v.x, Present(v.y));
-  args.up.slot = slots.take(v.up_bias ? kParked : v.up);
-  args.bias_slot = slots.take(kAbsent, Present(v.bias, v.up_bias));
 
   const bool walks_row = plan.kernel.lanes == kWarpSize;
-  const Geometry geometry =
-      walks_row ? row_geometry(cols, plan.kernel.access, slots.bytes(), device) : Geometry{kMaxThreadCols, kLanes};
+  int span_bytes = 0;
+  const auto lay_out = [&] {
+    span_bytes = deal_slots(call.fn, v, plan.kernel, args);
+    return walks_row ? row_geometry(cols, plan.kernel.access, span_bytes, device) : Geometry{kMaxThreadCols, kLanes};
+  };
+  Geometry geometry = lay_out();
+  if (walks_row && geometry.tile_cols() < cols && !takes_tiles(plan.kernel)) {
+    plan.kernel.access = Access::shifted;
+    geometry = lay_out();
+  }
   const int64_t tiles = ceil_div<int64_t>(cols, geometry.tile_cols());
   args.team_tiles = walks_row ? static_cast<int>(tiles) : 1;
   args.row_teams = make_divisor(walks_row ? 1 : tiles);
@@ -78,7 +91,7 @@ QuantizedPlan plan_quantized(const ActivationForward& call, const ActivationView
   const bool few = teams * geometry.threads < int64_t{device.sms} * kBlockThreads;
   const bool alone = geometry.threads > kWarpSize || geometry.cluster > 1;
   const int block_teams = alone ? 1 : (few ? kWarpSize : kBlockThreads) / geometry.threads;
-  const BlockLayout block(geometry, cols, block_teams, slots.bytes());
+  const BlockLayout block(geometry, cols, block_teams, span_bytes);
   args.layout = block.rows;
   plan.shape = block.shape;
   // It takes 2^35 rows to pass CUDA's limit, and then the launch fails.

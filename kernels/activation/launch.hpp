@@ -74,15 +74,19 @@ struct BackwardArgs : ForwardArgs {
   float* dup_bias_partials;
 };
 
-// The kernel with a quantised output has its own thread map. Its code is large, so it specialises only for aligned
-// 16-bit rows, which are what an 8-bit matrix product follows.
+// The kernel with a quantised output has its own thread map. Its code is large, so it specialises only for 16-bit
+// rows, which are what an 8-bit matrix product follows.
 constexpr bool has_quantized_kernel(const KernelChoice& k) {
-  const bool needed = k.access != Access::shifted && k.dtype != DType::f32;
-  return needed && (k.lanes == kLanes || k.lanes == kWarpSize) && k.thread_cols == kMaxThreadCols;
+  return k.dtype != DType::f32 && (k.lanes == kLanes || k.lanes == kWarpSize) && k.thread_cols == kMaxThreadCols;
 }
 
-// The threads that an SM must have registers for.
-constexpr int quantized_sm_threads(Access access) { return access == Access::aligned ? 768 : 512; }
+// The threads that an SM must have registers for. Any more, and some compiler spills.
+constexpr int quantized_sm_threads(Access access) {
+  return access == Access::aligned ? 896 : access == Access::shifted ? 640 : 512;
+}
+
+// Whether a team can take a row of several tiles. That is rare, so the aligned kernel is spared the loop.
+constexpr bool takes_tiles(KernelChoice k) { return k.lanes == kWarpSize && k.access != Access::aligned; }
 
 struct QuantizedArgs {
   RowLayout layout;

@@ -16,9 +16,10 @@ __device__ __forceinline__ void activate(const QuantizedArgs& a, const RowIndex<
   await_fetches();
 
   const auto read = [&](const Operand& stream, const Operand& bias) {
-    span.read(stream, row.in(stream), [&](int i, float value) { y[i] = value; });
-    if (bias.data == nullptr) return;
-    span.read(span.locate(bias, row.in(bias), a.bias_slot), [&](int i, float term) { y[i] += term; });
+    if (bias.data == nullptr) return span.read(stream, row.in(stream), [&](int i, float value) { y[i] = value; });
+    // The bias comes first: it may be fp32, and then loading it takes as many registers as y.
+    span.read(span.locate(bias, row.in(bias), a.bias_slot), [&](int i, float term) { y[i] = term; });
+    span.read(stream, row.in(stream), [&](int i, float value) { y[i] += value; });
   };
   // What is needed later waits in its own slot, so that a thread has one span in registers at a time.
   if (a.up_bias.data != nullptr) {
@@ -29,17 +30,20 @@ __device__ __forceinline__ void activate(const QuantizedArgs& a, const RowIndex<
   if (holds_back(a.fn)) span.park(a.x.slot, y);
   evaluate<V>(a, y, y);
 
-  typename V::Values parked;
-  if (a.up_bias.data != nullptr) {
-    span.unpark(a.up.slot, parked);
-#pragma unroll
-    for (int i = 0; i < V::kThreadCols; ++i) y[i] *= parked[i];
-  } else if (a.up.data != nullptr) {
+  if (a.up.data != nullptr && a.up_bias.data == nullptr) {
     span.read(a.up, row.in(a.up), [&](int i, float up) { y[i] *= up; });
   }
-  if (holds_back(a.fn)) {
-    span.unpark(a.x.slot, parked);
-    complete(a.fn, parked, y);
+  // Half at a time, to spare registers.
+#pragma unroll
+  for (int first = 0; first < V::kThreadCols; first += V::kThreadCols / 2) {
+    const auto multiply_by = [&](int slot, auto factor) {
+      typename V::Values parked;
+      span.unpark(slot, parked);
+#pragma unroll
+      for (int i = first; i < first + V::kThreadCols / 2; ++i) y[i] *= factor(parked[i]);
+    };
+    if (a.up_bias.data != nullptr) multiply_by(a.up.slot, [](float up) { return up; });
+    if (holds_back(a.fn)) multiply_by(a.x.slot, [](float x) { return ReluSquared::held_back(x); });
   }
   as_stored(span, a.value_type, y);
 }
@@ -64,7 +68,7 @@ __global__ void __launch_bounds__(quantized_sm_threads(V::kAccess), 1)
   ptx::let_next_kernel_start();
   team.connect();
 
-  const int more_tiles = V::kLanes < kWarpSize ? 0 : a.team_tiles - 1;
+  const int more_tiles = takes_tiles(V::kChoice) ? a.team_tiles - 1 : 0;
   float most = 0;
 #pragma unroll 1
   for (int turn = -more_tiles; turn <= more_tiles; ++turn) {
@@ -72,7 +76,7 @@ __global__ void __launch_bounds__(quantized_sm_threads(V::kAccess), 1)
     typename V::Values y;
     activate(a, row, span, y);
     if (turn < 0) {
-      most = ptx::max_or_nan(most, Magnitudes<V>(y).of_thread());
+      most = ptx::max_or_nan(most, Magnitudes<V>(span, y).of_thread());
     } else {
       if (a.y.data != nullptr) span.store(a.y, row.in(a.y), y);
       quantize(q, span, row.in(q.codes), row.in(q.scale), y,

@@ -16,14 +16,22 @@ using Values = float[kThreadCols];
 
 __device__ __forceinline__ bool in_range(float value) { return fabsf(value) <= FLT_MAX; }
 
-// value = fn(x), as the gate sees it.
+// value = fn(x), as the gate sees it. The branch before each batch keeps the compiler from starting on all values at
+// once, which would take every register.
 template <class V, class Args>
 __device__ __forceinline__ void evaluate(const Args& a, const typename V::Values& x, typename V::Values& value) {
-  with_function<typename V::Stream>(a.fn, a.value_type, [&]<class Fn>(Fn) {
 #pragma unroll
-    for (int i = 0; i < V::kThreadCols; ++i) value[i] = Fn::value(x[i]);
-  });
+  for (int first = 0; first < V::kThreadCols; first += kThreadCols) {
+    with_function<typename V::Stream>(a.fn, a.value_type, [&]<class Fn>(Fn) {
+#pragma unroll
+      for (int i = first; i < first + kThreadCols; ++i) value[i] = Fn::value(x[i]);
+    });
+  }
   if (!a.round_before_gate) return;
+  // Only a bias or a square can take the value out of x's own range.
+  if (V::kAccess != Access::general && a.bias.data == nullptr && !holds_back(a.fn)) {
+    return round_to<typename V::Stream>(a.value_type, value);
+  }
   with_type<typename V::Stream>(a.value_type, [&]<class T>(T) {
     Pack<T, V::kThreadCols>::of(value).unpack(0, [&](int i, float rounded) {
       if (in_range(rounded)) value[i] = rounded;

@@ -46,7 +46,8 @@ TEST(QuantizedActivations, EveryFunctionTypeAndScaling) {
                          .gated = !random.one_in(3),
                          .biased = random.one_in(2)});
         problem.call.round_before_gate = random.one_in(2);
-        verify_codes(problem, {.dtype = random.pick(kCodeTypes), .scaling = scaling}, random.one_in(2));
+        verify_codes(problem, {.dtype = random.pick(kCodeTypes), .scaling = scaling, .with_amax = random.one_in(2)},
+                     random.one_in(2));
       }
     }
   }
@@ -91,6 +92,18 @@ TEST(QuantizedActivations, AWideRowsMaximumMayLieAnywhere) {
     });
     problem.call.y = problem.call.x;
     for (const double scale : verify_codes(problem, {}, true)) EXPECT_EQ(scale, 49.0 / 448);
+  }
+}
+
+// Widths that end within a group, a pack or neither, for each kernel and both thread maps.
+TEST(QuantizedActivations, EveryKernelKeepsItsGroupsApart) {
+  for (const DType dtype : kTypes) {
+    for (const int cols : {208, 201, 1072, 1067}) {
+      Problem problem({.fn = Activation::silu, .dtype = dtype, .shape = {3, cols}, .biased = false});
+      fill(problem.call.up,
+           [](const Cell& cell) { return static_cast<double>(1 + (cell.col / 8 * 37 + cell.row) % 101); });
+      for (const Scaling scaling : kScalings) verify_codes(problem, {.scaling = scaling});
+    }
   }
 }
 
@@ -151,7 +164,8 @@ TEST(QuantizedActivations, PlansFitTheDeviceAndReadOrdinaryRowsOnce) {
         detail::ActivationViews views;
         ASSERT_TRUE(succeeded(describe(call, views)));
         const auto plan = detail::activations::plan_quantized(call, views, device);
-        EXPECT_EQ(plan.kernel.access, dtype == DType::f32 ? Access::general : Access::aligned);
+        const bool fits = cols <= (device.has_clusters() ? 65536 : 14336);
+        EXPECT_EQ(plan.kernel.access, dtype == DType::f32 ? Access::general : fits ? Access::aligned : Access::shifted);
         EXPECT_LE(plan.shape.shared_bytes, device.shared_bytes);
         EXPECT_TRUE(plan.args.team_tiles == 1 || cols > (device.has_clusters() ? 65536 : 11008)) << cols;
       }

@@ -137,6 +137,15 @@ TEST(ActivationValues, RoundBeforeTheGateOnlyOnRequest) {
   fill(large.call.x, uniform(300, 0));
   fill(large.call.up, repeating({0, 0.125}));
   EXPECT_EQ(verify(large).at("y"), (Values{0, 11248}));
+  // So does a sum with the bias.
+  Problem biased({.fn = relu, .dtype = DType::f16, .shape = {8}});
+  biased.call.round_before_gate = true;
+  biased.call.up_bias = {};
+  fill(biased.call.x, uniform(40000, 0));
+  fill(biased.call.bias, uniform(40000, 0));
+  fill(biased.call.up, uniform(0.125, 0));
+  fill(biased.call.dy, uniform(0.015625, 0));
+  EXPECT_EQ(verify(biased).at("y"), Values(8, 10000));
 
   for (const DType dtype : kTypes) {
     Problem many({.fn = silu, .dtype = dtype, .shape = {40, 264}});
