@@ -138,6 +138,7 @@ Values near_ties(DType dtype, float scale) {
         static_cast<float>((reference::decode(dtype, code) + reference::decode(dtype, code + 1)) / 2 * scale);
     y.insert(y.end(), {std::nextafter(tie, 0.0F), tie, -tie, std::nextafter(tie, INFINITY)});
   }
+  y.resize(512);  // Wide enough for the kernels that know y's type.
   return y;
 }
 
