@@ -77,13 +77,6 @@ __device__ inline float max_or_nan(float a, float b) {
   return most;
 }
 
-// In this form, the instruction that makes `low` merges the two for nothing.
-__device__ inline std::uint32_t join(std::uint16_t low, std::uint16_t high) {
-  std::uint32_t word;
-  asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(low), "h"(high));
-  return word;
-}
-
 // To nearest, ties to even, saturating; NaN gives 0. Only the low byte counts.
 __device__ inline std::uint32_t to_int8(float x) {
   std::uint32_t code;

@@ -194,7 +194,7 @@ __device__ __forceinline__ float own_scale(const QuantizeArgs& q, const Span<V>&
   if (q.amax != nullptr) raise_record(q.amax, magnitudes.of_thread());
   if (q.per_row()) {
     const float scale = find_scale(q, row_max(magnitudes.of_thread()));
-    if (span.row_col(0) == 0 && span.has_cols()) *reinterpret_cast<float*>(scale_row) = scale;
+    if (span.leads()) *reinterpret_cast<float*>(scale_row) = scale;
     return scale;
   }
   const float most = magnitudes.of_group(1 << q.group_log2);

@@ -39,8 +39,11 @@ __device__ __forceinline__ float2 sum_lanes(float2 terms) {
   }
 }
 
-// The largest value, or a NaN, over each group of `lanes` lanes, in all of its lanes.
+// The largest magnitude, or a NaN, over each group of `lanes` lanes, in all of its lanes. Their bits order as integers.
 __device__ __forceinline__ float max_lanes(float value, int lanes) {
+  if (lanes == kWarpSize) {
+    return __uint_as_float(__reduce_max_sync(kAllLanes, static_cast<int>(__float_as_uint(value))));
+  }
 #pragma unroll
   for (int distance = 1; distance < lanes; distance *= 2) {
     value = ptx::max_or_nan(value, __shfl_xor_sync(kAllLanes, value, distance));

@@ -66,7 +66,7 @@ class BlockHistogram {
 
   const Binning& binning_;
   // This lane's counter is at own_ + the slot's bits * step_, modulo 2^32.
-  unsigned step_ = -binning_.copies * static_cast<int>(sizeof(unsigned));
+  unsigned step_ = ptx::keep(-binning_.copies * static_cast<int>(sizeof(unsigned)));
   unsigned own_ = ptx::keep(static_cast<int>(kStagingBytes + (threadIdx.x & (binning_.copies - 1)) * sizeof(unsigned) -
                                              std::bit_cast<unsigned>(1.0F) * step_));
 };

@@ -113,7 +113,7 @@ class Slot {
     }
   }
 
-  char* start_ = ptx::shared_memory() + ptx::keep(static_cast<int>(threadIdx.x) * kChunkBytes);
+  char* start_ = ptx::keep(ptx::shared_memory() + threadIdx.x * kChunkBytes);
   int lane_ = ptx::keep(static_cast<int>(threadIdx.x % kWarpSize));
 };
 

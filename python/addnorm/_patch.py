@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ._probe import DTYPES, Arithmetic, Mismatch, Order, match, settings_of, types_of
+from ._route import any_autocast
 
 TORCH_NORMS = (torch.nn.LayerNorm, torch.nn.RMSNorm)
 _NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
@@ -52,10 +53,13 @@ class PatchedNorm(torch.nn.Module):
 def _order_for(module: PatchedNorm, x: Tensor) -> Order | None:
     """None for a call unlike those that matched, as after model.double(). The original computes it, or refuses it."""
     arithmetic = module.addnorm_arithmetic
-    if x.is_nested or not (x.is_cuda or x.is_cpu) or x.shape[x.ndim - len(arithmetic.shape) :] != arithmetic.shape:
+    if x.is_nested or not (x.is_cuda or x.is_cpu):
+        return None
+    shape, end = tuple(x.shape), arithmetic.shape  # A slice of a Size would build another.
+    if shape[len(shape) - len(end) :] != end:
         return None
     order = arithmetic.orders.get((x.dtype, *types_of(module, arithmetic.parameters)))
-    if order is not None and arithmetic.fused and x.is_cuda and torch.is_autocast_enabled("cuda"):
+    if any_autocast() and order is not None and arithmetic.fused and x.is_cuda and torch.is_autocast_enabled("cuda"):
         # A probe on the CPU does not see CUDA's rules for torch's norms. Its layer_norm returns fp32.
         if isinstance(module, torch.nn.LayerNorm):
             return Order(torch.float32)

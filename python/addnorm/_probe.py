@@ -68,8 +68,8 @@ class Arithmetic:
         return torch.finfo(torch.float32).eps if eps is None else eps  # What None means to torch's RMSNorm.
 
     def run(self, module: torch.nn.Module, x: Tensor, order: Order) -> Tensor:
-        weight = getattr(module, self.weight) if self.weight else None
-        bias = getattr(module, self.bias) if self.bias else None
+        weight = parameter_of(module, self.weight) if self.weight else None
+        bias = parameter_of(module, self.bias) if self.bias else None
         options: dict[str, Any] = {"round_weighted": True} if order.round_weighted else {}
         if order.dtype != x.dtype or any_autocast():
             options["dtype"] = order.dtype
@@ -82,8 +82,18 @@ class Arithmetic:
         return y.reshape(x.shape)
 
 
+def parameter_of(module: torch.nn.Module, name: str) -> Any:
+    """Module.__getattr__ is slow, but only it finds what pruning, a parametrization or FSDP has put in its place."""
+    own = module._parameters
+    return own[name] if name in own else getattr(module, name)
+
+
 def types_of(module: torch.nn.Module, names: Sequence[str]) -> Types:
-    return tuple([getattr(getattr(module, name), "dtype", None) for name in names])
+    types: Types = ()
+    for name in names:
+        parameter = parameter_of(module, name)
+        types += (None if parameter is None else parameter.dtype,)
+    return types
 
 
 def settings_of(module: torch.nn.Module) -> dict[str, Any]:

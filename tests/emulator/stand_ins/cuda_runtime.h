@@ -36,6 +36,13 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, emulator::lane() ^ distance);
 }
 
+inline int __reduce_max_sync(unsigned mask, int value) {
+  for (const std::uint32_t other : emulator::exchange(emulator::Collective::reduce, mask, value)) {
+    if (static_cast<int>(other) > value) value = static_cast<int>(other);
+  }
+  return value;
+}
+
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   unsigned result = 0;
   for (int i = 0; i < 4; ++i)

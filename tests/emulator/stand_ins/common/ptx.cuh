@@ -52,8 +52,6 @@ inline float fast_cos(float x) { return cosf(x); }
 inline float min_or_nan(float a, float b) { return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b; }
 inline float max_or_nan(float a, float b) { return -min_or_nan(-a, -b); }
 
-inline std::uint32_t join(std::uint16_t low, std::uint16_t high) { return std::uint32_t{high} << 16 | low; }
-
 inline std::uint32_t to_int8(float x) { return std::isnan(x) ? 0 : std::lrint(std::fmax(-128, std::fmin(x, 127))); }
 
 template <bool kReused>
