@@ -37,7 +37,8 @@ constexpr int backward_block_threads(Access access, int thread_cols) {
 // ordinary calls need to be fast is compiled. Halving the lanes is better than halving the columns.
 constexpr bool has_resident_kernel(const KernelChoice& k) {
   if (k.access == Access::aligned) return k.thread_cols >= (k.lanes == kFewestLanes ? 16 : 24);
-  if (k.access == Access::shifted && k.dtype == DType::f32) return false;  // It has instructions to spare.
+  if (k.access == Access::shifted)
+    return k.dtype != DType::f32 && k.thread_cols >= 24;  // fp32 has instructions to spare.
   return k.thread_cols >= (k.lanes == kWarpSize ? 24 : kMaxThreadCols);
 }
 
