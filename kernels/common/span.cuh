@@ -61,6 +61,8 @@ class Span {
   using Index = typename V::Index;
   static constexpr bool kAligned = V::kAccess == Access::aligned;
   static constexpr int kLanes = V::kLanes;
+  static constexpr bool kHasSpareRegisters =
+      V::kThreadCols < kMaxThreadCols;  // For loads that the compiler starts early.
 
  public:
   // Span `index` of the tile that starts at `tile_start`. Without a row it is empty: it reads zeros and stores nothing.
@@ -407,7 +409,8 @@ class Span {
           Raw::with_loader(source.shift, pack_at<Sized>(slots_ + source.slot, 0), [&](auto load) {
             for_each_pack([&](int i, Raw& raw) { raw = load(i * kLanes * Sized::kBytes); });
           });
-        } else if (const char* from = source.row + std::size_t{first_} * Sized::kBytes; is_full()) {
+        } else if (const char* from = source.row + std::size_t{first_} * Sized::kBytes;
+                   kHasSpareRegisters && is_full()) {
           for_each_pack([&](int i, Raw& raw) { raw = Raw::load(pack_at<Sized>(from, i)); });
         } else {
           for_each_pack([&](int i, Raw& raw) { raw = holds(i) ? Raw::load(pack_at<Sized>(from, i)) : Raw{}; });
