@@ -61,8 +61,8 @@ class Span {
   using Index = typename V::Index;
   static constexpr bool kAligned = V::kAccess == Access::aligned;
   static constexpr int kLanes = V::kLanes;
-  static constexpr bool kHasSpareRegisters =
-      V::kThreadCols < kMaxThreadCols;  // For loads that the compiler starts early.
+  // The compiler starts unconditional loads early, which takes registers.
+  static constexpr bool kHasSpareRegisters = V::kThreadCols < kMaxThreadCols;
 
  public:
   // Span `index` of the tile that starts at `tile_start`. Without a row it is empty: it reads zeros and stores nothing.

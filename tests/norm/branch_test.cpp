@@ -49,10 +49,12 @@ Case ones(const Dims& shape, float dropout, const Rng& rng) {
 TEST(Branch, EveryKernel) {
   for (const DType dtype : kDTypes) {
     for (const Geometry& geometry : {Geometry{32, 8, 1}, {32, 16, 1}, {24, 32, 1}, {32, 64, 1}}) {
-      verify(whole_fusion({.norm = kNorms[geometry.threads / 16 % 2],
-                           .dtype = dtype,
-                           .shape = {7, geometry.tile_cols() - 16},
-                           .geometry = geometry}));
+      for (const int spare_cols : {16, 13}) {
+        verify(whole_fusion({.norm = kNorms[geometry.threads / 16 % 2],
+                             .dtype = dtype,
+                             .shape = {7, geometry.tile_cols() - spare_cols},
+                             .geometry = geometry}));
+      }
     }
   }
   for (const Case& kind : row_kinds(whole_fusion({}), 9)) {

@@ -37,6 +37,17 @@ TEST(RowCounts, AroundWarpsBlocksAndTheSmCount) {
   }
 }
 
+// Enough rows for several warps to share a block, and the last block has a single one.
+TEST(RowCounts, ShiftedRowsShareABlocksParametersUnlessTheyDiffer) {
+  const int rows = 8 * device().sms + 1;
+  for (const int cols : {301, 555}) {
+    verify(forward({.shape = {rows, cols}}));
+    verify(forward({.shape = {rows, cols}, .weight = absent(), .bias = {.dtype = DType::f32}}));
+    verify(forward({.shape = {rows, cols}, .bias = {.shape = Dims{rows, cols}}}));
+    verify(forward({.shape = {rows, cols}, .dropout = 0.1F}));
+  }
+}
+
 TEST(RowCounts, MoreThanAGridsSecondAxisHolds) { verify({.shape = {66000, 3}}); }
 
 // One lost element among millions would not show, so the last one outweighs all the others.
