@@ -154,7 +154,7 @@ class Walker {
   __device__ __forceinline__ void park_bias(const Operand& bias) const {
     if (bias.data == nullptr || a_.walk.bias_cols.value != 0) return;
     Values biases;
-    span_.read(span_.locate_fetched(bias, group_.in(bias), bias.slot), [&](int i, float value) { biases[i] = value; });
+    span_.read_fetched(bias, group_.in(bias), [&](int i, float value) { biases[i] = value; });
     span_.park(bias.slot, biases);
   }
 

@@ -148,24 +148,26 @@ class Span {
     DType dtype;
   };
 
-  __device__ __forceinline__ Source locate_fetched(const Operand& parameter, const char* row, int slot) const {
-    return {row, slot, shift<Parameter>(parameter, row), parameter.dtype};
-  }
-
   // The aligned kernel reads a parameter that was not fetched straight from the cache. The others fetch it now, into
   // the slot `scratch`, which must be free.
   __device__ __forceinline__ Source locate(const Operand& parameter, const char* row, int scratch = 0) const {
-    if (kAligned || parameter.slot != kUnstaged) return locate_fetched(parameter, row, parameter.slot);
+    if (kAligned || parameter.slot != kUnstaged) return source_in(parameter, row, parameter.slot);
     __syncwarp();
     copy_in<Parameter, true>(parameter, row, slots_ + scratch);
     ptx::commit_copies();
     await_fetches();
-    return locate_fetched(parameter, row, scratch);
+    return source_in(parameter, row, scratch);
   }
 
+  template <bool kMayBeUnstaged = kAligned, class Use>
+  __device__ __forceinline__ void read(const Source& parameter, Use use) const {
+    load_packs<Parameter, kMayBeUnstaged>(parameter, [&](int i, const auto& pack) { pack.unpack(i, use); });
+  }
+
+  // Both steps, for one that fetch_parameter() has brought.
   template <class Use>
-  __device__ __forceinline__ void read(const Source& source, Use use) const {
-    load_packs<Parameter, kAligned>(source, [&](int i, const auto& pack) { pack.unpack(i, use); });
+  __device__ __forceinline__ void read_fetched(const Operand& parameter, const char* row, Use use) const {
+    read<false>(source_in(parameter, row, parameter.slot), use);
   }
 
   // Keeps a thread's values in a slot, to spare their registers.
@@ -267,6 +269,10 @@ class Span {
 
   [[nodiscard]] __device__ __forceinline__ float4& parking(int slot, int i) const {
     return reinterpret_cast<float4*>(slots_ + slot)[lane_ + i / 4 * kLanes];
+  }
+
+  __device__ __forceinline__ Source source_in(const Operand& parameter, const char* row, int slot) const {
+    return {row, slot, shift<Parameter>(parameter, row), parameter.dtype};
   }
 
   // One address per thread, and constant offsets from it.
