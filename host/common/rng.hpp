@@ -37,10 +37,4 @@ inline void bind(RngArgs& args, const Rng& rng, const RngViews& views, const Row
   args.phase = views.phase;
 }
 
-inline RngArgs make_rng_args(const Rng& rng, const RngViews& views, const RowSpace& rows) {
-  RngArgs args;
-  bind(args, rng, views, rows);
-  return args;
-}
-
 }  // namespace addnorm::detail

@@ -99,12 +99,6 @@ class RowSpace {
     operand.dtype = view.dtype;
   }
 
-  [[nodiscard]] Strides strides(const View& view) const {
-    Strides result;
-    bind(result, view);
-    return result;
-  }
-
   [[nodiscard]] Operand operand(const View& view) const {
     Operand result;
     bind(result, view);

@@ -77,12 +77,9 @@ FillPlan plan_fill(const Rng& rng, const FillViews& views, int sms) {
   Shape shape = tensor.shape;
   const std::int64_t col_stride = join_rows(shape, tensor, views.rng.groups);
   const RowSpace rows(collapse(shape, std::array{&tensor, &views.rng.groups}));
-  FillArgs a{.data = tensor.data,
-             .rows = rows.axes(),
-             .strides = rows.strides(tensor),
-             .cols = shape[kColAxis],
-             .col_stride = col_stride,
-             .rng = make_rng_args(rng, views.rng, rows)};
+  FillArgs a{.data = tensor.data, .rows = rows.axes(), .cols = shape[kColAxis], .col_stride = col_stride};
+  rows.bind(a.strides, tensor);
+  bind(a.rng, rng, views.rng, rows);
 
   // In a transposed tensor, neighbours in memory are in neighbouring rows: each thread is then a team.
   a.across_rows = a.rows.count > 1 && std::abs(a.strides[0].bytes()) < std::abs(col_stride);

@@ -90,7 +90,7 @@ void plan_blocks(ForwardPlan& plan, const ForwardViews& v, std::int64_t tiles, c
   const bool few_rows = blocks <= device.sms;
   const auto stage = [&](const View& parameter, Operand& operand) {
     if (!parameter || plan.streamed || args.shares_parameters) return;
-    if (!few_rows && !(differs_by_row(parameter) && parameter.shape == v.x.shape)) return;
+    if (!few_rows && !(differs_by_row(parameter) && equal(parameter.shape, v.x.shape))) return;
     Slots more = slots;
     const int slot = more.take(parameter);
     if (BlockLayout(geometry, cols, teams, more.bytes()).shape.shared_bytes > device.shared_bytes) return;

@@ -2,6 +2,7 @@
 
 #include "common/element.cuh"
 #include "common/launch.cuh"
+#include "common/team.cuh"
 #include "stats/launch.hpp"
 #include "stats/tally.cuh"
 
@@ -138,8 +139,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) summarize(const __grid
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
 
-  // The shuffle tells the compiler that a warp stays together in the loop.
-  unsigned tile = __shfl_sync(~0U, blockIdx.x * kWarps + threadIdx.x / kWarpSize, 0);
+  unsigned tile = uniform<kWarpSize>(blockIdx.x * kWarps + threadIdx.x / kWarpSize);
   slot.fetch(a.pieces, tile);
 #pragma unroll 1
   while (tile < a.pieces.tiles) {
