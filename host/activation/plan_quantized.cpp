@@ -14,7 +14,7 @@ using std::int64_t;
 
 constexpr int kMaxCluster = 8;      // The most that every GPU with clusters allows.
 constexpr int kBlockThreads = 128;  // When teams share a block. Small blocks fill an SM evenly as they come and go.
-constexpr int kShortSpanCols = kLanes * kMaxThreadCols;
+constexpr int kShortSpanCols = kLanes * kFullThreadCols;
 
 // Short spans idle the fewest lanes, but only whole warps can share a row's maximum.
 KernelChoice choose_kernel(const ActivationViews& v, const RowSpace& rows, bool per_row) {
@@ -24,9 +24,10 @@ KernelChoice choose_kernel(const ActivationViews& v, const RowSpace& rows, bool 
   const Access access = choose_access(v.x.dtype, v.x.shape, rows.axes().rank, Present(v.x, v.up, v.y),
                                       Present(v.bias, v.up_bias), Present(q.codes, q.found_scale));
   const int lanes = per_row && spans > 1 ? kWarpSize : kLanes;
-  const KernelChoice lean{std::max(access, code_access(q)), v.x.dtype, lanes, kMaxThreadCols};
+  const KernelChoice lean{std::max(access, code_access(q)), v.x.dtype, lanes, kFullThreadCols};
   const bool suits = lean.access != Access::general && rows.axes().count * spans <= kMostTeams;
-  return suits && has_quantized_kernel(lean) ? lean : KernelChoice{Access::general, DType::bf16, lanes, kMaxThreadCols};
+  return suits && has_quantized_kernel(lean) ? lean
+                                             : KernelChoice{Access::general, DType::bf16, lanes, kFullThreadCols};
 }
 
 // Returns the bytes of a span's slots.
@@ -44,11 +45,11 @@ int deal_slots(Activation fn, const ActivationViews& v, const KernelChoice& kern
 Geometry row_geometry(int64_t cols, Access access, int span_bytes, const Device& device) {
   const int room = device.shared_bytes - team_bytes(kWarpSize * kMaxCluster);
   const int64_t most = std::min(quantized_sm_threads(access) / kWarpSize, room / span_bytes);
-  const int64_t warps = ceil_div<int64_t>(cols, kWarpSize * kMaxThreadCols);
+  const int64_t warps = ceil_div<int64_t>(cols, kWarpSize * kFullThreadCols);
   int cluster = 1;
   while (device.has_clusters() && cluster < kMaxCluster && 2 * warps > cluster * most) cluster *= 2;
   const int64_t tiles = ceil_div(warps, cluster * most);
-  return {kMaxThreadCols, static_cast<int>(ceil_div(warps, cluster * tiles)) * kWarpSize, cluster};
+  return {kFullThreadCols, static_cast<int>(ceil_div(warps, cluster * tiles)) * kWarpSize, cluster};
 }
 
 }  // namespace
@@ -76,7 +77,7 @@ QuantizedPlan plan_quantized(const ActivationForward& call, const ActivationView
   int span_bytes = 0;
   const auto lay_out = [&] {
     span_bytes = deal_slots(call.fn, v, plan.kernel, args);
-    return walks_row ? row_geometry(cols, plan.kernel.access, span_bytes, device) : Geometry{kMaxThreadCols, kLanes};
+    return walks_row ? row_geometry(cols, plan.kernel.access, span_bytes, device) : Geometry{kFullThreadCols, kLanes};
   };
   Geometry geometry = lay_out();
   if (walks_row && geometry.tile_cols() < cols && !takes_tiles(plan.kernel)) {

@@ -6,7 +6,6 @@
 #include <initializer_list>
 
 #include "common/arithmetic.hpp"
-#include "norm/launch.hpp"
 #include "norm/layout.hpp"
 
 namespace addnorm::detail {
@@ -30,41 +29,42 @@ const std::initializer_list<Tuned> kTuned{
 
 // Whether an aligned kernel is compiled for just this geometry.
 bool has_kernel(const Geometry& geometry) {
-  return has_resident_kernel(
-      {Access::aligned, DType::f32, std::min(geometry.threads, kWarpSize), geometry.thread_cols});
+  return has_plain_kernel({Access::aligned, DType::f32, std::min(geometry.threads, kWarpSize), geometry.thread_cols});
 }
 
 // Shared memory must do for fp32 streams in the general kernel, so that no operand has a say in the geometry.
-int most_threads(Direction direction, const Device& device) {
+int most_threads(Direction direction, int thread_cols, const Device& device) {
   const bool forward = direction == Direction::forward;
-  const int warp_bytes =
-      (forward ? 2 : kBackwardColBytes / 4) * slot_bytes(kWarpSize * kMaxThreadCols, sizeof(float), Access::general);
+  const int span_cols = kWarpSize * std::max(thread_cols, kFullThreadCols);
+  const int warp_bytes = (forward ? 2 : kBackwardColBytes / 4) * slot_bytes(span_cols, sizeof(float), Access::general);
   const int room = device.shared_bytes - team_bytes(kMaxTeamThreads / kWarpSize * kMaxCluster);
-  return std::min(forward ? kMaxTeamThreads : kMaxBackwardTeamThreads, room / warp_bytes * kWarpSize);
+  const int most = !forward                        ? kMaxBackwardTeamThreads
+                   : thread_cols > kFullThreadCols ? kMaxWideTeamThreads
+                                                   : kMaxTeamThreads;
+  return std::min(most, room / warp_bytes * kWarpSize);
 }
 
 int default_cluster(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
   if (!device.has_clusters()) return 1;
   // Forward wants two blocks on an SM, so that one loads while the other stores.
   const int wanted_threads = direction == Direction::forward && dtype != DType::f32 ? 384 : 256;
-  const int block_cols = std::min(wanted_threads, most_threads(direction, device)) * kMaxThreadCols;
+  const int block_cols = std::min(wanted_threads, most_threads(direction, kFullThreadCols, device)) * kFullThreadCols;
   int cluster = 1;
   while (cluster < kMaxCluster && cols > std::int64_t{cluster} * block_cols) cluster *= 2;
   return cluster;
 }
 
-// An SM's time per row, up to a factor. A thread's addresses and row sums cost as much as about 20 columns.
-double cost(Direction direction, const Geometry& geometry) {
-  constexpr int kOverhead = 20;
-  if (direction == Direction::forward) return geometry.threads * (geometry.thread_cols + kOverhead);
+// An SM's time per row, up to a factor. A thread's addresses and row sums cost as much as `overhead` columns.
+double cost(Direction direction, const Geometry& geometry, int overhead) {
+  if (direction == Direction::forward) return geometry.threads * (geometry.thread_cols + overhead);
   // Backward has one block, whose warps take turns on four schedulers and wait about as long again for the sums.
   const int teams = backward_block_threads(Access::aligned, geometry.thread_cols) / geometry.threads;
   const int turns = ceil_div(teams * geometry.threads, 4 * kWarpSize);
-  return (turns * (geometry.thread_cols + kOverhead) + kOverhead) / static_cast<double>(teams);
+  return (turns * (geometry.thread_cols + overhead) + overhead) / static_cast<double>(teams);
 }
 
 Geometry fit(Direction direction, std::int64_t cols, int thread_cols, int cluster, const Device& device) {
-  const auto most = static_cast<unsigned>(most_threads(direction, device));
+  const auto most = static_cast<unsigned>(most_threads(direction, thread_cols, device));
   unsigned threads = ceil_div(static_cast<unsigned>(cols), static_cast<unsigned>(thread_cols * cluster));
   if (threads > most) threads = ceil_div(threads, ceil_div(threads, std::min<unsigned>(most, kMaxStreamingThreads)));
   threads = threads < kWarpSize && cluster == 1 ? std::max<unsigned>(kFewestLanes, std::bit_ceil(threads))
@@ -76,12 +76,21 @@ Geometry fit(Direction direction, std::int64_t cols, int thread_cols, int cluste
 
 [[gnu::flatten]] Geometry default_geometry(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
   const int cluster = default_cluster(direction, dtype, cols, device);
-  Geometry best = fit(direction, cols, kMaxThreadCols, cluster, device);
-  for (int thread_cols = kMaxThreadCols - kThreadColsStep; thread_cols > 0; thread_cols -= kThreadColsStep) {
+  const bool odd = dtype != DType::f32 && cols % kThreadColsStep != 0;
+  const int overhead = odd ? 30 : 20;
+  Geometry best = fit(direction, cols, kFullThreadCols, cluster, device);
+  // False if such threads cannot hold the row.
+  const auto consider = [&](const Geometry& geometry) {
+    if (geometry.tile_cols() < cols) return false;
+    if (best.tile_cols() < cols || cost(direction, geometry, overhead) < cost(direction, best, overhead))
+      best = geometry;
+    return true;
+  };
+  for (int thread_cols = kFullThreadCols - kThreadColsStep; thread_cols > 0; thread_cols -= kThreadColsStep) {
     const Geometry geometry = fit(direction, cols, thread_cols, cluster, device);
-    if (geometry.tile_cols() < cols || !has_kernel(geometry)) break;
-    if (best.tile_cols() < cols || cost(direction, geometry) < cost(direction, best)) best = geometry;
+    if (!has_kernel(geometry) || !consider(geometry)) break;
   }
+  if (odd) consider(fit(direction, cols, wide_cols(direction), cluster, device));
   return best;
 }
 
@@ -103,14 +112,18 @@ Geometry tile_geometry(Direction direction, DType dtype, std::int64_t cols, cons
   constexpr std::int64_t kMostCols = 4096;
   Device without_clusters = device;
   without_clusters.arch = 0;
-  return default_geometry(direction, dtype, ceil_div(cols, ceil_div(cols, kMostCols)), without_clusters);
+  const std::int64_t tile = ceil_div(cols, ceil_div(cols, kMostCols));
+  // A tile is odd only if the row is.
+  return default_geometry(direction, dtype,
+                          cols % kThreadColsStep != 0 ? tile : round_up<std::int64_t>(tile, kThreadColsStep),
+                          without_clusters);
 }
 
 std::vector<Geometry> candidate_geometries(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
   const Geometry chosen = choose_geometry(direction, dtype, cols, device);
   std::vector<Geometry> candidates{chosen};
   for (int cluster = 1; cluster <= (device.has_clusters() ? kMaxCluster : 1); cluster *= 2) {
-    for (int thread_cols = kThreadColsStep; thread_cols <= kMaxThreadCols; thread_cols += kThreadColsStep) {
+    for (int thread_cols = kThreadColsStep; thread_cols <= kFullThreadCols; thread_cols += kThreadColsStep) {
       const Geometry geometry = fit_geometry(direction, cols, thread_cols, cluster, device);
       const bool streams_needlessly = geometry.tile_cols() < cols && chosen.tile_cols() >= cols;
       const bool mostly_padding = geometry.tile_cols() >= 2 * cols;

@@ -6,6 +6,7 @@
 
 #include "addnorm/tensor.hpp"
 #include "common/device.hpp"
+#include "norm/catalog.hpp"
 
 namespace addnorm::detail {
 
@@ -13,6 +14,10 @@ enum class Direction : std::uint8_t { forward, backward };
 
 // Backward's geometries leave each column this much shared memory: sum, dy, dsum and weight, in fp32.
 inline constexpr int kBackwardColBytes = 16;
+
+constexpr int wide_cols(Direction direction) {
+  return direction == Direction::forward ? kWideForwardCols : kWideBackwardCols;
+}
 
 // It fixes the order of every row sum, and so a row's bits: it may depend on the width, the type and the GPU, and on
 // nothing else.

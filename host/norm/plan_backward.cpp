@@ -67,11 +67,13 @@ class Planner {
     pick_kernel();
     lay_out_block();
     finish_gradients();
-    if (norm_ != Norm::none && cols_ > plan_.geometry.tile_cols()) sum_rows_first();
+    if (streamed()) sum_rows_first();
     plan_.workspace_bytes = workspace_.bytes();
   }
 
  private:
+  [[nodiscard]] bool streamed() const { return norm_ != Norm::none && cols_ > plan_.geometry.tile_cols(); }
+
   // fp32 values in the workspace: `cols` of them for each of the call's rows.
   View take_rows(int64_t cols) {
     const int64_t row_bytes = cols * int64_t{sizeof(float)};
@@ -157,8 +159,10 @@ class Planner {
                                   Present(v_.mean, v_.rstd, v_.gate, v_.rng.groups, dgate_spans_));
     const bool extras = (dresidual_ && !fused_) || args.varying_parameters || any_present(gradients_.full);
     if (extras || args.items > INT32_MAX / 2) access = Access::general;
-    plan_.main.kernel = choose_kernel(fused_ ? has_fused_kernel : has_resident_kernel,
-                                      std::max(access, dropout_access(v_)), v_.dy.dtype, block_);
+    Geometry served = block_;
+    if (streamed()) served.thread_cols = kFullThreadCols;  // See takes_streamed_rows().
+    plan_.main.kernel = choose_kernel(fused_ ? kBackwardKernels<true> : kBackwardKernels<false>,
+                                      std::max(access, dropout_access(v_)), v_.dy.dtype, served);
   }
 
   // As many teams as have rows, and as many stages as fit.

@@ -77,7 +77,7 @@ struct BackwardArgs : ForwardArgs {
 // The kernel with a quantised output has its own thread map. Its code is large, so it specialises only for 16-bit
 // rows, which are what an 8-bit matrix product follows.
 constexpr bool has_quantized_kernel(const KernelChoice& k) {
-  return k.dtype != DType::f32 && (k.lanes == kLanes || k.lanes == kWarpSize) && k.thread_cols == kMaxThreadCols;
+  return k.dtype != DType::f32 && (k.lanes == kLanes || k.lanes == kWarpSize) && k.thread_cols == kFullThreadCols;
 }
 
 // The threads that an SM must have registers for. Any more, and some compiler spills.

@@ -7,12 +7,15 @@
 
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <type_traits>
 
 #include "addnorm/tensor.hpp"
 #include "common/ptx.cuh"
 
 namespace addnorm::detail {
+
+inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 // The bits that an fp32 sum would round to: fp32 has over twice the precision, so rounding twice changes nothing.
 template <class Pair, class Raw>
@@ -152,17 +155,15 @@ struct alignas(kCols* T::kBytes < 16 ? 8 : 16) Pack {
   __device__ __forceinline__ static Pack load(const char* aligned) { return *reinterpret_cast<const Pack*>(aligned); }
   __device__ __forceinline__ void store(char* aligned) const { *reinterpret_cast<Pack*>(aligned) = *this; }
 
-  // Loads from `shift` % 8 bytes past a multiple of 8, touching up to 8 bytes beyond the pack. A funnel shift takes
-  // care of up to 3 of them. Registers cannot be indexed, so the caller says whether there are 4.
-  template <int kWordShift>
+  // Loads from kWordShift words and `shift` % 4 bytes past a whole Unit, touching up to a Unit beyond the pack.
+  // Registers cannot be indexed, so only the bytes are left to run time.
+  template <int kWordShift, class Unit = uint2>
   __device__ __forceinline__ static Pack load_shifted(const char* aligned, int shift) {
-    std::uint32_t window[kWords + 2];
+    Unit units[sizeof(Pack) / sizeof(Unit) + 1];
 #pragma unroll
-    for (int i = 0; i < kWords + 2; i += 2) {
-      const uint2 pair = reinterpret_cast<const uint2*>(aligned)[i / 2];
-      window[i] = pair.x;
-      window[i + 1] = pair.y;
-    }
+    for (unsigned i = 0; i < std::size(units); ++i) units[i] = reinterpret_cast<const Unit*>(aligned)[i];
+    std::uint32_t window[kWords + sizeof(Unit) / 4];
+    memcpy(window, units, sizeof units);
     Pack pack;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
@@ -173,12 +174,16 @@ struct alignas(kCols* T::kBytes < 16 ? 8 : 16) Pack {
   }
 
   // Calls `body` with load(at), which gives the pack at `aligned` + `shift` + at in shared memory. The shift is below
-  // 16, and `at` keeps the alignment.
-  template <class Body>
+  // 16, and `at` keeps the alignment. Without kOneShift, whole warps call this together, and go word by word rather
+  // than take every branch in turn.
+  template <bool kOneShift = true, class Body>
   __device__ __forceinline__ static void with_loader(int shift, const char* aligned, Body body) {
-    if (shift == 0) return body([=](int at) { return load(aligned + at); });
-    const char* from = ptx::keep(aligned + (shift & 8));
-    if ((shift & 4) == 0) {
+    const bool shifted = kOneShift ? shift != 0 : __any_sync(kAllLanes, shift != 0);
+    if (!shifted) return body([=](int at) { return load(aligned + at); });
+    const char* from = ptx::keep(aligned + (shift & (kOneShift ? 8 : 12)));
+    if constexpr (!kOneShift) {
+      body([=](int at) { return load_shifted<0, std::uint32_t>(from + at, shift); });
+    } else if ((shift & 4) == 0) {
       body([=](int at) { return load_shifted<0>(from + at, shift); });
     } else {
       body([=](int at) { return load_shifted<1>(from + at, shift); });
@@ -192,16 +197,17 @@ __device__ __forceinline__ float load_scalar(DType dtype, const char* address) {
   return dtype == DType::f16 ? F16::unpack(&word).x : BF16::unpack(&word).x;
 }
 
+// Loops over a thread's values take an index: nvcc does not unroll a range-for over 48.
 template <int kCount>
 __device__ __forceinline__ void fill_with(float (&values)[kCount], float value) {
 #pragma unroll
-  for (float& each : values) each = value;
+  for (int i = 0; i < kCount; ++i) values[i] = value;
 }
 
 template <int kCount>
 __device__ __forceinline__ void multiply(float (&values)[kCount], float factor) {
 #pragma unroll
-  for (float& value : values) value *= factor;
+  for (int i = 0; i < kCount; ++i) values[i] *= factor;
 }
 
 // Rounds each value to the nearest one of the type.

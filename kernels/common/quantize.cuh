@@ -18,17 +18,19 @@ namespace addnorm::detail {
 inline constexpr unsigned kFraction = 0x7fffff;  // Of a float's bits.
 
 // A *block* is 32 columns: the smallest group. Each of a thread's *pieces* lies in one block, which it shares with its
-// *mates*, the neighbouring lanes. Those divide their blocks among them, so that a lane works out only one scale.
+// *mates*, the neighbouring lanes. Those divide their blocks among them, so that a lane works out only one scale for
+// each *set* of 32 values that it holds.
 template <class V>
 struct Blocks {
   static constexpr int kCols = 32;
   static constexpr int kMates = std::min(kCols / V::kPackCols, V::kLanes);
   static constexpr int kPieceCols = kCols / kMates;
-  static_assert(V::kThreadCols <= kMates * kPieceCols, "A piece needs a mate of its own.");
+  static constexpr int kSets = (V::kThreadCols + kCols - 1) / kCols;
+  using Scales = float[kSets];  // Of the blocks that a lane looks after.
 
-  // Where the block that this lane looks after starts in the row.
-  __device__ __forceinline__ static unsigned own_col(const Span<V>& span) {
-    return span.row_col(0) / kCols * kCols + threadIdx.x % kMates * (V::kLanes * kPieceCols);
+  // Where one of those starts in the row.
+  __device__ __forceinline__ static unsigned own_col(const Span<V>& span, int set) {
+    return span.row_col(set * kCols) / kCols * kCols + threadIdx.x % kMates * (V::kLanes * kPieceCols);
   }
 
   // The lane's distance from the one whose block's number differs in `bit`.
@@ -36,7 +38,7 @@ struct Blocks {
 
   // What the lane that looks after the block of value i has.
   __device__ __forceinline__ static float from_owner(float own, int i) {
-    return __shfl_sync(kAllLanes, own, i / kPieceCols, kMates);
+    return __shfl_sync(kAllLanes, own, i % kCols / kPieceCols, kMates);
   }
 };
 
@@ -66,10 +68,10 @@ class Magnitudes {
     return most;
   }
 
-  // Of the group that holds the lane's own block. In each round, a lane gives half of its pieces to a mate.
-  [[nodiscard]] __device__ __forceinline__ float of_group(int group_cols) const {
+  // Of the group that holds the lane's own block of a set. In each round, a lane gives half of its pieces to a mate.
+  [[nodiscard]] __device__ __forceinline__ float of_group(int group_cols, int set) const {
     Magnitudes left = *this;
-    float* most = left.of_piece_;
+    float* most = left.of_piece_ + set * B::kMates;
 #pragma unroll
     for (int half = B::kMates / 2; half > 0; half /= 2) {
       const bool upper = (threadIdx.x & half) != 0;
@@ -89,7 +91,7 @@ class Magnitudes {
   }
 
  private:
-  float of_piece_[B::kMates];
+  float of_piece_[B::kSets * B::kMates];
 };
 
 __device__ __forceinline__ float find_scale(const QuantizeArgs& q, float most) {
@@ -133,14 +135,16 @@ struct Reciprocal {
   [[nodiscard]] __device__ __forceinline__ float times(float y) const { return fmaf(y, high, y * low); }
 };
 
-// `scale` is that of the lane's own block.
 template <class V>
-__device__ __forceinline__ void divide_by(float scale, typename V::Values& y) {
+__device__ __forceinline__ void divide_by(const typename Blocks<V>::Scales& scales, typename V::Values& y) {
   using B = Blocks<V>;
-  if (!__any_sync(kAllLanes, !Reciprocal::serves<typename V::Stream>(scale))) {
-    const Reciprocal own = Reciprocal::of(scale);
+  bool served = true;
+#pragma unroll
+  for (const float scale : scales) served &= Reciprocal::serves<typename V::Stream>(scale);
+  if (!__any_sync(kAllLanes, !served)) {
 #pragma unroll
     for (int first = 0; first < V::kThreadCols; first += B::kPieceCols) {
+      const Reciprocal own = Reciprocal::of(scales[first / B::kCols]);
       const Reciprocal reciprocal{B::from_owner(own.high, first), B::from_owner(own.low, first)};
 #pragma unroll
       for (int i = first; i < first + B::kPieceCols; ++i) y[i] = reciprocal.times(y[i]);
@@ -148,7 +152,7 @@ __device__ __forceinline__ void divide_by(float scale, typename V::Values& y) {
   } else [[unlikely]] {
 #pragma unroll
     for (int first = 0; first < V::kThreadCols; first += B::kPieceCols) {
-      const float divisor = B::from_owner(scale, first);
+      const float divisor = B::from_owner(scales[first / B::kCols], first);
 #pragma unroll
       for (int i = first; i < first + B::kPieceCols; ++i) y[i] /= divisor;
     }
@@ -171,10 +175,10 @@ __device__ __forceinline__ void as_stored(const Span<V>& span, DType dtype, type
   if constexpr (std::is_same_v<typename V::Stream, BF16>) {
     // Paired with a zero, a bf16 needs no unpacking.
 #pragma unroll
-    for (float& value : y) {
+    for (int i = 0; i < V::kThreadCols; ++i) {
       std::uint32_t word;
-      BF16::pack(0, value, &word);
-      value = __uint_as_float(word);
+      BF16::pack(0, y[i], &word);
+      y[i] = __uint_as_float(word);
     }
   } else {
     round_to<typename V::Stream>(dtype, y);
@@ -182,30 +186,34 @@ __device__ __forceinline__ void as_stored(const Span<V>& span, DType dtype, type
   if constexpr (V::kAccess != Access::aligned) span.clear_padding(y);  // The span may end within a piece.
 }
 
-// The scale of the lane's own block. Also stores the scales that it finds, and raises amax.
+// Also stores the scales that it finds, and raises amax.
 template <class V, class RowMax>
-__device__ __forceinline__ float own_scale(const QuantizeArgs& q, const Span<V>& span, char* scale_row,
-                                           const typename V::Values& y, RowMax row_max) {
+__device__ __forceinline__ void own_scales(const QuantizeArgs& q, const Span<V>& span, char* scale_row,
+                                           const typename V::Values& y, RowMax row_max,
+                                           typename Blocks<V>::Scales& scales) {
   if (q.given) {
     if (q.amax != nullptr) raise_record(q.amax, Magnitudes<V>(span, y).of_thread());
-    return *reinterpret_cast<const float*>(q.scale.data);
+    return fill_with(scales, *reinterpret_cast<const float*>(q.scale.data));
   }
   const Magnitudes<V> magnitudes(span, y);
   if (q.amax != nullptr) raise_record(q.amax, magnitudes.of_thread());
   if (q.per_row()) {
-    const float scale = find_scale(q, row_max(magnitudes.of_thread()));
-    if (span.leads()) *reinterpret_cast<float*>(scale_row) = scale;
-    return scale;
+    fill_with(scales, find_scale(q, row_max(magnitudes.of_thread())));
+    if (span.leads()) *reinterpret_cast<float*>(scale_row) = scales[0];
+    return;
   }
-  const float most = magnitudes.of_group(1 << q.group_log2);
-  const float scale = find_scale(q, most);
-  const unsigned col = Blocks<V>::own_col(span);
-  const unsigned group = col >> q.group_log2;
-  const bool exists = __float_as_uint(most) != __float_as_uint(Magnitudes<V>::kNone);
-  if (exists && group << q.group_log2 == col) {
-    *reinterpret_cast<float*>(scale_row + times(static_cast<typename V::Index>(group), q.scale.col_stride)) = scale;
+#pragma unroll
+  for (int set = 0; set < Blocks<V>::kSets; ++set) {
+    const float most = magnitudes.of_group(1 << q.group_log2, set);
+    scales[set] = find_scale(q, most);
+    const unsigned col = Blocks<V>::own_col(span, set);
+    const unsigned group = col >> q.group_log2;
+    const bool exists = __float_as_uint(most) != __float_as_uint(Magnitudes<V>::kNone);
+    if (exists && group << q.group_log2 == col) {
+      *reinterpret_cast<float*>(scale_row + times(static_cast<typename V::Index>(group), q.scale.col_stride)) =
+          scales[set];
+    }
   }
-  return scale;
 }
 
 // `y` comes from as_stored(), and is used up. `row_max(magnitude)` turns each thread's largest magnitude into the
@@ -213,7 +221,9 @@ __device__ __forceinline__ float own_scale(const QuantizeArgs& q, const Span<V>&
 template <class V, class RowMax>
 __device__ __forceinline__ void quantize(const QuantizeArgs& q, const Span<V>& span, char* codes_row, char* scale_row,
                                          typename V::Values& y, RowMax row_max) {
-  divide_by<V>(own_scale(q, span, scale_row, y, row_max), y);
+  typename Blocks<V>::Scales scales;
+  own_scales(q, span, scale_row, y, row_max, scales);
+  divide_by<V>(scales, y);
   if (q.codes.dtype == DType::e4m3) {
     span.stage_codes([&](int i) { return four_fp8<__nv_fp8x4_e4m3>(&y[i]); });
   } else if (q.codes.dtype == DType::e5m2) {

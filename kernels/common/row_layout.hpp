@@ -19,10 +19,10 @@ enum class Access : std::uint8_t {
   general,  // Nothing.
 };
 
-inline constexpr int kFewestLanes = 4;     // With fewer, a warp's access would fall into pieces of under 64 bytes.
-inline constexpr int kThreadColsStep = 8;  // Whole chunks of every type.
-inline constexpr int kMaxThreadCols = 32;
-inline constexpr int kMaxStages = 4;  // Rows that a span has in its slots or on their way there.
+inline constexpr int kFewestLanes = 4;      // With fewer, a warp's access would fall into pieces of under 64 bytes.
+inline constexpr int kThreadColsStep = 8;   // Whole chunks of every type.
+inline constexpr int kFullThreadCols = 32;  // Only the norms' wide threads have more.
+inline constexpr int kMaxStages = 4;        // Rows that a span has in its slots or on their way there.
 
 struct KernelChoice {
   Access access = Access::general;

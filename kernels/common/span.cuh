@@ -61,8 +61,11 @@ class Span {
   using Index = typename V::Index;
   static constexpr bool kAligned = V::kAccess == Access::aligned;
   static constexpr int kLanes = V::kLanes;
+  static constexpr int kSpanCols = kLanes * V::kThreadCols;           // At most.
+  static constexpr bool kOneShift = kAligned || kLanes == kWarpSize;  // In all of a warp.
+  static constexpr bool kReadsCache = V::kAccess != Access::general && kOneShift;
   // The compiler starts unconditional loads early, which takes registers.
-  static constexpr bool kHasSpareRegisters = V::kThreadCols < kMaxThreadCols;
+  static constexpr bool kHasSpareRegisters = V::kThreadCols < kFullThreadCols;
 
  public:
   // Span `index` of the tile that starts at `tile_start`. Without a row it is empty: it reads zeros and stores nothing.
@@ -70,7 +73,7 @@ class Span {
       : lane_(ptx::keep(static_cast<int>(threadIdx.x % kLanes))),
         first_(ptx::keep(static_cast<int>(tile_start + uniform<kLanes>(index) * layout.span_cols))),
         cols_(ptx::keep(has_row ? max(0, min(layout.span_cols, static_cast<int>(layout.cols - first_))) : 0)),
-        inner_(first_ > 0 && static_cast<int>(layout.cols - first_) >= layout.span_cols + kThreadColsStep),
+        inner_(ptx::keep(first_ > 0 && static_cast<int>(layout.cols - first_) >= layout.span_cols + kThreadColsStep)),
         slots_(ptx::keep(ptx::shared_memory() + layout.staging_start +
                          (kLanes < kWarpSize ? threadIdx.y : threadIdx.y * layout.warps + threadIdx.x / kWarpSize) *
                              layout.span_bytes)) {}
@@ -121,19 +124,20 @@ class Span {
     if constexpr (!kAligned) __syncwarp();
   }
 
-  // Calls use(i, pack) for the first value i of each of the thread's packs.
-  template <class Use>
+  // Calls use(i, pack) for the first value i of each of the thread's packs. Without kZeroPadded, those past the span's
+  // end may be anything.
+  template <bool kZeroPadded = true, class Use>
   __device__ __forceinline__ void read_packs(const Operand& stream, const char* row, Use use) const {
     using T = typename V::Stream;
     const int offset = shift<T>(stream, row);
-    trim<T>(stream.dtype, slots_ + stream.slot, offset);
+    if constexpr (kZeroPadded) trim<T>(stream.dtype, slots_ + stream.slot, offset);
     load_packs<T, false>({row, stream.slot, offset, stream.dtype}, use);
   }
 
   // Calls use(i, value) for each of the thread's values.
-  template <class Use>
+  template <bool kZeroPadded = true, class Use>
   __device__ __forceinline__ void read(const Operand& stream, const char* row, Use use) const {
-    read_packs(stream, row, [&](int i, const auto& pack) { pack.unpack(i, use); });
+    read_packs<kZeroPadded>(stream, row, [&](int i, const auto& pack) { pack.unpack(i, use); });
   }
 
   __device__ __forceinline__ void fetch_parameter(const Operand& parameter, const char* row) const {
@@ -148,10 +152,11 @@ class Span {
     DType dtype;
   };
 
-  // The aligned kernel reads a parameter that was not fetched straight from the cache. The others fetch it now, into
-  // the slot `scratch`, which must be free.
+  // A parameter that was not fetched is read straight from the cache, if the span's part of it is whole chunks.
+  // Otherwise it is fetched now, into the slot `scratch`, which must be free.
   __device__ __forceinline__ Source locate(const Operand& parameter, const char* row, int scratch = 0) const {
     if (kAligned || parameter.slot != kUnstaged) return source_in(parameter, row, parameter.slot);
+    if (kReadsCache && is_full() && shift<Parameter>(parameter, row) == 0) return source_in(parameter, row, kUnstaged);
     __syncwarp();
     copy_in<Parameter, true>(parameter, row, slots_ + scratch);
     ptx::commit_copies();
@@ -159,7 +164,7 @@ class Span {
     return source_in(parameter, row, scratch);
   }
 
-  template <bool kMayBeUnstaged = kAligned, class Use>
+  template <bool kMayBeUnstaged = kReadsCache, class Use>
   __device__ __forceinline__ void read(const Source& parameter, Use use) const {
     load_packs<Parameter, kMayBeUnstaged>(parameter, [&](int i, const auto& pack) { pack.unpack(i, use); });
   }
@@ -203,21 +208,27 @@ class Span {
 
   // Unless the kernel is the aligned one, this goes through the first slot, which must be free.
   __device__ __forceinline__ void store(const Operand& stream, char* row, const Values& values) const {
-    begin_store(stream, row, values, 0);
+    begin_store(stream, row, 0, packs_of(values));
     end_store(stream, row, 0);
   }
 
   // The aligned kernel writes in the first half. The others fill `slot` there, and write only in the second.
-  __device__ __forceinline__ void begin_store(const Operand& stream, char* row, const Values& values, int slot) const {
+  // pack_of(type, i) gives the pack that starts with value i.
+  template <class PackOf>
+  __device__ __forceinline__ void begin_store(const Operand& stream, char* row, int slot, PackOf pack_of) const {
     if constexpr (!kAligned) __syncwarp();
     char* target = kAligned ? start<typename V::Stream>(stream, row) : slots_ + slot;
-    with_type<typename V::Stream>(stream.dtype, [&]<class U>(U) {
+    with_type<typename V::Stream>(stream.dtype, [&]<class U>(U type) {
 #pragma unroll
       for (int i = 0; i < V::kThreadCols; i += V::kPackCols) {
-        const auto pack = Pack<U, V::kPackCols>::of(&values[i]);
+        const auto pack = pack_of(type, i);
         if (!kAligned || holds(i)) pack.store(pack_at<U>(target, i));
       }
     });
+  }
+
+  __device__ __forceinline__ static auto packs_of(const Values& values) {
+    return [&]<class U>(U, int i) { return Pack<U, V::kPackCols>::of(&values[i]); };
   }
 
   __device__ __forceinline__ void end_store(const Operand& stream, char* row, int slot) const {
@@ -251,7 +262,7 @@ class Span {
   template <class T>
   static constexpr int kMostChunks = (V::kThreadCols * T::kBytes + kChunkBytes - 1) / kChunkBytes;
 
-  [[nodiscard]] __device__ __forceinline__ bool is_full() const { return cols_ == kLanes * V::kThreadCols; }
+  [[nodiscard]] __device__ __forceinline__ bool is_full() const { return cols_ == kSpanCols; }
 
   template <class T>
   __device__ __forceinline__ static bool contiguous(const Operand& operand) {
@@ -308,10 +319,10 @@ class Span {
     const char* from =
         kAligned ? source + static_cast<unsigned>(own) : ptx::align_down(source + static_cast<unsigned>(own));
     char* to = slot + own;
-    constexpr int kHalvesBytes = kLanes * V::kThreadCols * 2;
+    constexpr int kHalvesBytes = kSpanCols * 2;
     const int span_bytes = size == 2 ? kHalvesBytes : 2 * kHalvesBytes;
 #pragma unroll
-    for (int at = 0; at < kLanes * V::kThreadCols * T::kBytes; at += kLanes * kChunkBytes) {
+    for (int at = 0; at < kSpanCols * T::kBytes; at += kLanes * kChunkBytes) {
       if (at == kHalvesBytes && size == 2) break;
       ptx::copy_async<kReused>(to + at, from + at, bytes_of_chunk(end - own, at));
     }
@@ -325,7 +336,7 @@ class Span {
     const char* source = start<T>(operand, row);
     const int size = bytes_of<T>(operand.dtype);
     const int offset = shift<T>(operand, row);
-    const int end = kAligned || cols_ > 0 ? offset + cols_ * size : 0;
+    const int end = offset + (kAligned || cols_ > 0 ? cols_ * size : -kChunkBytes);
     const int own = lane_ * kChunkBytes;
 
     // Whole chunks will do for a stream if what they hold besides the span is the operand's too.
@@ -337,7 +348,7 @@ class Span {
     }
 
     // A chunk can be cut short at its end, but not at its start: there, elements go one by one.
-    int singly = kLanes * V::kThreadCols;
+    int singly = kSpanCols;
     if (contiguous<T>(operand)) {
       copy_chunks<T, kParameter>(size, source, slot, own + (-offset & kChunkBytes), end, false,
                                  [](int left, int at) { return max(0, min(left - at, kChunkBytes)); });
@@ -354,11 +365,11 @@ class Span {
   template <class T>
   __device__ __forceinline__ void trim(DType dtype, char* slot, int offset) const {
     if constexpr (!kAligned) {
-      const int end = offset + cols_ * bytes_of<T>(dtype);
+      const unsigned end = offset + cols_ * bytes_of<T>(dtype);
 #pragma unroll
       for (int k = 0; k < (kLanes < 8 ? 2 : 1); ++k) {
-        const int at = 2 * (lane_ + k * kLanes);
-        if (at < (-end & (kChunkBytes - 1))) *reinterpret_cast<std::uint16_t*>(slot + end + at) = 0;
+        const unsigned at = end + 2 * (lane_ + k * kLanes);
+        if ((at ^ end) / kChunkBytes == 0) *reinterpret_cast<std::uint16_t*>(slot + at) = 0;
       }
       __syncwarp();
     }
@@ -375,7 +386,7 @@ class Span {
     const int own = lane_ * kChunkBytes;
     using Chunk = Pack<BF16, kChunkBytes / BF16::kBytes>;  // Any type whose loader shifts within a word.
     char* chunks = target + static_cast<unsigned>(head + own);
-    Chunk::with_loader(head, slot + own, [&](auto load) {
+    Chunk::with_loader<kOneShift>(head, slot + own, [&](auto load) {
 #pragma unroll
       for (int k = 0; k < kMostChunks<T>; ++k) {
         const int at = k * kLanes * kChunkBytes;
@@ -383,14 +394,23 @@ class Span {
         if (at < body - own) load(at).store(chunks + at);
       }
     });
-#pragma unroll 1
-    for (int first = 0; V::kAccess == Access::general || first < 2 * kChunkBytes; first += kLanes * size) {
-      const int edge = first + lane_ * size;
-      if (edge >= bytes - body) break;
-      const int at = edge < head ? edge : edge + body;
-      copy_element(contiguous<T>(operand) ? target + static_cast<unsigned>(at)
-                                          : target + (at >> size / 2) * operand.col_stride.bytes(),
-                   slot + at, size);
+    copy_singly<T>(operand, target, slot, 0, head);
+    copy_singly<T>(operand, target, slot, head + body, bytes);
+  }
+
+  // The slot's bytes from `first` to `end`, which are less than a chunk unless the kernel is the general one.
+  template <class T>
+  __device__ __forceinline__ void copy_singly(const Operand& operand, char* target, const char* slot, int first,
+                                              int end) const {
+    constexpr bool kAnyCount = V::kAccess == Access::general;
+    const int size = bytes_of<T>(operand.dtype);
+    const int own = first + lane_ * size;
+#pragma unroll kAnyCount ? 1 : kChunkBytes
+    for (int at = 0; at < (kAnyCount ? end - own : kChunkBytes); at += kLanes * size) {
+      if (at >= end - own) continue;
+      copy_element(contiguous<T>(operand) ? target + static_cast<unsigned>(own) + at
+                                          : target + ((own + at) >> size / 2) * operand.col_stride.bytes(),
+                   slot + own + at, size);
     }
   }
 
@@ -412,11 +432,11 @@ class Span {
           }
         };
         if (!kMayBeUnstaged || source.slot != kUnstaged) {
-          Raw::with_loader(source.shift, pack_at<Sized>(slots_ + source.slot, 0), [&](auto load) {
+          Raw::template with_loader<kOneShift>(source.shift, pack_at<Sized>(slots_ + source.slot, 0), [&](auto load) {
             for_each_pack([&](int i, Raw& raw) { raw = load(i * kLanes * Sized::kBytes); });
           });
         } else if (const char* from = source.row + std::size_t{first_} * Sized::kBytes;
-                   kHasSpareRegisters && is_full()) {
+                   !kAligned || (kHasSpareRegisters && is_full())) {
           for_each_pack([&](int i, Raw& raw) { raw = Raw::load(pack_at<Sized>(from, i)); });
         } else {
           for_each_pack([&](int i, Raw& raw) { raw = holds(i) ? Raw::load(pack_at<Sized>(from, i)) : Raw{}; });
@@ -430,7 +450,7 @@ class Span {
   int lane_;
   unsigned first_;
   int cols_;
-  bool inner_;  // The row goes on for a chunk at both ends.
+  int inner_;  // The row goes on for a chunk at both ends.
   char* slots_;
 };
 

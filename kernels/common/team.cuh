@@ -6,12 +6,11 @@
 
 #include <cub/warp/warp_reduce.cuh>
 
+#include "common/element.cuh"
 #include "common/ptx.cuh"
 #include "common/row_layout.hpp"
 
 namespace addnorm::detail {
-
-inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 // A value that is the same in all of a span's lanes. Where that is a whole warp, the compiler learns so, and need not
 // provide for lanes that part ways over it.

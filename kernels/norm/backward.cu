@@ -159,7 +159,7 @@ __global__ void __launch_bounds__(backward_block_threads(V::kAccess, V::kThreadC
       const SavedStatistics saved = statistics.share(loaded);
       loaded = statistics.load(row.row + row_step);
       const RowSums* known = nullptr;
-      if (V::kLanes == kWarpSize && a.row_sums != nullptr)
+      if (takes_streamed_rows(V::kChoice) && a.row_sums != nullptr)
         known = reinterpret_cast<const RowSums*>(a.row_sums) + (group_number * rows + row.row);
       await_oldest(a.stages);
       differentiate(a, row, span, span.at_stage(stage * a.stage_bytes, row.row < rows), saved, known, team, columns);
@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(backward_block_threads(V::kAccess, V::kThreadC
 template <class Args>
 cudaError_t launch_backward(const KernelChoice& kernel, const LaunchShape& shape, const Args& args,
                             const Queue& queue) {
-  return with_variant<(kFused<Args> ? has_fused_kernel : has_resident_kernel)>(
+  return with_variant<kBackwardKernels<kFused<Args>>>(
       kernel, [&]<class V>(V) { return launch_kernel<norm_backward<V, Args>>(shape, args, queue); });
 }
 

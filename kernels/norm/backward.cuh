@@ -177,7 +177,7 @@ __device__ __forceinline__ void through_norm(const BackwardArgs& a, const GroupR
     rstd = whole.normalizer.frame.scale;
   }
   if (a.dsum.data != nullptr) {
-    span.read(a.dsum, row.in(a.dsum), [&](int i, float dsum) { d[i] = fmaf(d[i], rstd, dsum); });
+    span.template read<false>(a.dsum, row.in(a.dsum), [&](int i, float dsum) { d[i] = fmaf(d[i], rstd, dsum); });
   } else {
     multiply(d, rstd);
   }

@@ -33,9 +33,8 @@ __global__ void __launch_bounds__(forward_sm_threads(V::kChoice, kFused<Args>), 
   team.connect();
 
   typename V::Values values;
-  read_sum(a, row, span, values);
+  read_sum(a, row, span, true, values);
   if (normalizes(a)) {
-    begin_sum_store(a, row, span, values);
     const Normalizer normalizer =
         measure(a.spec, team, [&](const Frame& frame) { return moments(span, values, frame); });
     if (span.leads()) save_statistics<V>(a, row, normalizer);
@@ -48,7 +47,7 @@ __global__ void __launch_bounds__(forward_sm_threads(V::kChoice, kFused<Args>), 
 
 template <class Args>
 cudaError_t launch_forward(const KernelChoice& kernel, const LaunchShape& shape, const Args& args, const Queue& queue) {
-  return with_variant<(kFused<Args> ? has_fused_kernel : has_resident_kernel)>(
+  return with_variant<kForwardKernels<kFused<Args>>>(
       kernel, [&]<class V>(V) { return launch_kernel<norm_forward<V, Args>>(shape, args, queue); });
 }
 

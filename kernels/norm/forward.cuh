@@ -45,53 +45,59 @@ __device__ __forceinline__ void read_branch(const FusedForwardArgs& a, const Row
   }
 }
 
-// Two 16-bit streams add in pairs, which rounds the sum on the way.
-template <class V>
-__device__ __forceinline__ void add_pairs(const ForwardArgs& a, const Row<V>& row, const Span<V>& span,
-                                          typename V::Values& sum) {
-  await_fetches();
-  using P = Pack<typename V::Stream, V::kPackCols>;
-  P packs[V::kThreadCols / V::kPackCols];
-  span.read_packs(a.x, row.in(a.x), [&](int i, const P& x) { packs[i / V::kPackCols] = x; });
-  span.read_packs(a.residual, row.in(a.residual),
-                  [&](int i, const P& residual) { packs[i / V::kPackCols] += residual; });
-#pragma unroll
-  for (int i = 0; i < V::kThreadCols; i += V::kPackCols) {
-    packs[i / V::kPackCols].unpack(i, [&](int k, float value) { sum[k] = value; });
-  }
-}
-
-// The sum as the statistics see it.
+// The sum, before it is rounded.
 template <class V, class Args>
-__device__ __forceinline__ void read_sum(const Args& a, const Row<V>& row, const Span<V>& span,
-                                         typename V::Values& sum) {
-  constexpr bool kHalves = V::Stream::kBytes == 2;
-  ptx::commit_copies();
-  if constexpr (kHalves) {
-    if (a.rounded_add) return add_pairs(a, row, span, sum);
-  }
+__device__ __forceinline__ void add_terms(const Args& a, const Row<V>& row, const Span<V>& span,
+                                          typename V::Values& sum) {
   if constexpr (kFused<Args>) {
     read_branch(a, row, span, sum);
   } else {
     await_fetches();
     span.read(a.x, row.in(a.x), [&](int i, float x) { sum[i] = x; });
   }
-  if (a.residual.data != nullptr) {
-    span.read(a.residual, row.in(a.residual), [&](int i, float residual) {
-      if constexpr (kFused<Args>) {
-        sum[i] = fmaf(a.residual_scale, residual, sum[i]);
-      } else {
-        sum[i] += residual;
-      }
-    });
-  }
-  if ((kFused<Args> || !kHalves) && a.sum_rounding != DType::f32) round_to<typename V::Stream>(a.sum_rounding, sum);
+  if (a.residual.data == nullptr) return;
+  span.read(a.residual, row.in(a.residual), [&](int i, float residual) {
+    if constexpr (kFused<Args>) {
+      sum[i] = fmaf(a.residual_scale, residual, sum[i]);
+    } else {
+      sum[i] += residual;
+    }
+  });
 }
 
-template <class V>
-__device__ __forceinline__ void begin_sum_store(const ForwardArgs& a, const Row<V>& row, const Span<V>& span,
-                                                const typename V::Values& sum) {
-  if (a.sum.data != nullptr) span.begin_store(a.sum, row.in(a.sum), sum, a.sum.slot);
+// The sum as the statistics see it. If `stores`, this also begins its store.
+template <class V, class Args>
+__device__ __forceinline__ void read_sum(const Args& a, const Row<V>& row, const Span<V>& span, bool stores,
+                                         typename V::Values& sum) {
+  using T = typename V::Stream;
+  const auto begin_store = [&](auto pack_of) {
+    if (stores && a.sum.data != nullptr) span.begin_store(a.sum, row.in(a.sum), a.sum.slot, pack_of);
+  };
+  ptx::commit_copies();
+  if constexpr (T::kBytes == 2) {
+    // Packing rounds, so the same packs serve the store and the statistics.
+    using P = Pack<T, V::kPackCols>;
+    P packs[V::kThreadCols / V::kPackCols];
+    const auto pack = [&](int i) -> P& { return packs[i / V::kPackCols]; };
+    if (a.rounded_add) {
+      await_fetches();
+      span.read_packs(a.x, row.in(a.x), [&](int i, const P& x) { pack(i) = x; });
+      span.read_packs(a.residual, row.in(a.residual), [&](int i, const P& residual) { pack(i) += residual; });
+    } else {
+      add_terms(a, row, span, sum);
+      if (a.sum_rounding == DType::f32) return begin_store(span.packs_of(sum));
+#pragma unroll
+      for (int i = 0; i < V::kThreadCols; i += V::kPackCols) pack(i) = P::of(&sum[i]);
+    }
+    begin_store([&](T, int i) { return pack(i); });
+#pragma unroll
+    for (int i = 0; i < V::kThreadCols; i += V::kPackCols)
+      pack(i).unpack(i, [&](int k, float value) { sum[k] = value; });
+  } else {
+    add_terms(a, row, span, sum);
+    if (a.sum_rounding != DType::f32) round_to<T>(a.sum_rounding, sum);
+    begin_store(span.packs_of(sum));
+  }
 }
 
 template <class V>

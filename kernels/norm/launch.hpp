@@ -1,4 +1,4 @@
-// The norm kernels' arguments, limits and launchers.
+// The norm kernels' arguments and launchers.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -10,54 +10,11 @@
 #include "common/quantize_args.hpp"
 #include "common/rng_args.hpp"
 #include "common/row_layout.hpp"
+#include "norm/catalog.hpp"
 
 namespace addnorm::detail {
 
 enum class Norm : std::uint8_t { layer, rms, none };
-
-inline constexpr int kMaxTeamThreads = 512;
-inline constexpr int kMaxStreamingThreads = 384;  // A loop over tiles keeps every operand's address in registers.
-inline constexpr int kRowSumsThreadCols = 16;
-
-// The forward threads that an SM must have registers for. Any more, and some compiler spills.
-constexpr int forward_sm_threads(KernelChoice k, bool fused) {
-  if (fused) return k.access != Access::aligned ? kMaxTeamThreads : k.thread_cols < kMaxThreadCols ? 768 : 640;
-  if (k.access == Access::aligned && k.dtype != DType::f32 && k.thread_cols < kMaxThreadCols) return 1024;
-  if (k.access != Access::general) return 768;
-  return k.dtype == DType::f32 ? kMaxTeamThreads : 640;
-}
-
-// A backward thread keeps four values a column in registers, and one block has the whole SM.
-inline constexpr int kMaxBackwardTeamThreads = 256;
-constexpr int backward_block_threads(Access access, int thread_cols) {
-  return access != Access::general && thread_cols < kMaxThreadCols ? 384 : kMaxBackwardTeamThreads;
-}
-
-// The catalogs. A kernel also serves fewer columns a thread and leaner access, with the same bits, so only what
-// ordinary calls need to be fast is compiled. Halving the lanes is better than halving the columns.
-constexpr bool has_resident_kernel(const KernelChoice& k) {
-  if (k.access == Access::aligned) return k.thread_cols >= (k.lanes == kFewestLanes ? 16 : 24);
-  if (k.access == Access::shifted)
-    return k.dtype != DType::f32 && k.thread_cols >= 24;  // fp32 has instructions to spare.
-  return k.thread_cols >= (k.lanes == kWarpSize ? 24 : kMaxThreadCols);
-}
-
-// A fused kernel is several times the code, so it specialises only for 16-bit rows of over 256 aligned columns, or over
-// 512 others.
-constexpr bool has_fused_kernel(const KernelChoice& k) {
-  if (k.access == Access::general) return k.thread_cols == kMaxThreadCols;
-  return k.dtype != DType::f32 && k.lanes >= (k.access == Access::aligned ? 16 : kWarpSize) &&
-         k.thread_cols >= (k.lanes == kWarpSize ? 24 : kMaxThreadCols);
-}
-
-constexpr bool has_fused_streaming_kernel(const KernelChoice& k) {
-  return k.access == Access::general && k.lanes == kWarpSize && k.thread_cols == kMaxThreadCols;
-}
-
-template <int kThreadCols>
-constexpr bool has_streaming_kernel(const KernelChoice& k) {
-  return k.access != Access::shifted && k.lanes == kWarpSize && k.thread_cols == kThreadCols;
-}
 
 // What defines a row's statistics.
 struct NormSpec {

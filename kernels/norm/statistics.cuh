@@ -31,11 +31,11 @@ struct Normalizer {
   __device__ __forceinline__ void apply(float (&values)[kCount]) const {
     if (!frame.plain()) [[unlikely]] {
 #pragma unroll
-      for (float& value : values) value = frame(value);
+      for (int i = 0; i < kCount; ++i) values[i] = frame(values[i]);
     }
     const float offset = -mean * factor;  // A few units at most, so its rounding does no harm.
 #pragma unroll
-    for (float& value : values) value = fmaf(value, factor, offset);
+    for (int i = 0; i < kCount; ++i) values[i] = fmaf(values[i], factor, offset);
   }
 
   [[nodiscard]] __device__ __forceinline__ float row_mean() const {
@@ -50,7 +50,7 @@ __device__ __forceinline__ float2 moments(const Span<V>& span, const typename V:
   const auto add = [&](float value) { sums = {sums.x + value, fmaf(value, value, sums.y)}; };
   if (frame.plain()) {
 #pragma unroll
-    for (const float value : x) add(value);  // The padding is zero already.
+    for (int i = 0; i < V::kThreadCols; ++i) add(x[i]);  // The padding is zero already.
   } else {
 #pragma unroll
     for (int i = 0; i < V::kThreadCols; ++i) add(span.holds(i) ? frame(x[i]) : 0.0F);

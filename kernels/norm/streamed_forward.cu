@@ -5,12 +5,12 @@
 namespace addnorm::detail {
 
 template <class V, class Args>
-__device__ __forceinline__ void load_tile(const Args& a, const Row<V>& row, const Span<V>& span,
+__device__ __forceinline__ void load_tile(const Args& a, const Row<V>& row, const Span<V>& span, bool stores,
                                           typename V::Values& sum) {
   fetch_sum(a, row, span);
   span.prefetch(a.layout, a.x, row.in(a.x), a.layout.tile_cols);
   if (a.residual.data != nullptr) span.prefetch(a.layout, a.residual, row.in(a.residual), a.layout.tile_cols);
-  read_sum(a, row, span, sum);
+  read_sum(a, row, span, stores, sum);
 }
 
 // A cluster takes one row of any width, and reads it twice: for the statistics, then for the outputs. A scale for the
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kMaxStreamingThreads, 1) norm_streamed_forward
       a.spec, team, [&](const Frame& frame) __attribute__((always_inline)) {
         return sum_over_tiles<V>(
             a.layout, team.span(), [&](const Span<V>& span) __attribute__((always_inline)) {
-              load_tile(a, row, span, values);
+              load_tile(a, row, span, false, values);
               return moments(span, values, frame);
             });
       });
@@ -41,8 +41,7 @@ __global__ void __launch_bounds__(kMaxStreamingThreads, 1) norm_streamed_forward
   for (;; seeks_max = false) {
     for_each_tile<V>(
         a.layout, team.span(), [&](const Span<V>& span) __attribute__((always_inline)) {
-          load_tile(a, row, span, values);
-          if (!seeks_max) begin_sum_store(a, row, span, values);
+          load_tile(a, row, span, !seeks_max, values);
           apply_norm(a, row, span, normalizer, values);
           if (!seeks_max) return store_outputs(a, row, span, values, [&](float) { return most; });
           as_stored(span, a.y.dtype, values);
@@ -56,7 +55,7 @@ __global__ void __launch_bounds__(kMaxStreamingThreads, 1) norm_streamed_forward
 template <class Args>
 cudaError_t launch_streamed_forward(const KernelChoice& kernel, const LaunchShape& shape, const Args& args,
                                     const Queue& queue) {
-  return with_variant<(kFused<Args> ? has_fused_streaming_kernel : has_streaming_kernel<kMaxThreadCols>)>(
+  return with_variant<(kFused<Args> ? has_fused_streaming_kernel : has_streaming_kernel<kFullThreadCols>)>(
       kernel, [&]<class V>(V) { return launch_kernel<norm_streamed_forward<V, Args>>(shape, args, queue); });
 }
 

@@ -62,6 +62,15 @@ TEST(Branch, EveryKernel) {
   }
 }
 
+// These widths get wide threads, both ways.
+TEST(Branch, WideThreads) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const int cols : {131, 259, 515, 1027, 2051}) {
+      for (const Case& variant : variants(whole_fusion({.dtype = dtype, .shape = {5, cols}}))) verify(variant);
+    }
+  }
+}
+
 TEST(Branch, EachTermAlone) {
   for (const Norm norm : {Norm::layer, Norm::rms, Norm::none}) {
     const Case plain{.norm = norm, .shape = {5, 520}, .dresidual = {}};

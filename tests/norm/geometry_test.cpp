@@ -17,10 +17,11 @@ void verify_one_way(Direction direction, const Case& spec) {
 
 // Each kernel that serves this direction: all types, norms and variants, and each count of columns in a thread.
 void verify_kernels(Direction direction, int threads, int cluster, std::int64_t rows, double tiles) {
-  for (const int thread_cols : {8, 16, 24, 32}) {
+  for (const int thread_cols : {8, 16, 24, 32, wide_cols(direction)}) {
     const Geometry geometry{thread_cols, threads, cluster};
     const auto cols = static_cast<std::int64_t>(tiles * geometry.tile_cols() / 8) * 8;
     for (const DType dtype : kDTypes) {
+      if (thread_cols > 32 && (dtype == DType::f32 || tiles > 1)) continue;
       for (const Norm norm : kNorms) {
         Case spec{.norm = norm, .dtype = dtype, .shape = {rows, cols}, .geometry = geometry};
         spec.statistics = (thread_cols == 16) == (norm == Norm::layer);
@@ -75,8 +76,9 @@ TEST_P(Geometries, EveryCandidateOfTheTuner) {
   }
 }
 
-// The widths after which the planner changes its choice.
-std::vector<std::int64_t> thresholds(Direction direction, DType dtype) {
+// The widths after which the planner changes its choice. Odd widths have choices of their own, so a width is compared
+// with the next of its kind.
+std::vector<std::pair<std::int64_t, std::int64_t>> thresholds(Direction direction, DType dtype) {
   const detail::Device gpu = device();
   const auto choice = [&](std::int64_t cols) {
     const Geometry geometry = choose_geometry(direction, dtype, cols, gpu);
@@ -84,24 +86,25 @@ std::vector<std::int64_t> thresholds(Direction direction, DType dtype) {
   };
   // Past the largest tile there is, every row streams.
   constexpr std::int64_t kLargestTile = 32 * 512 * 8;
-  std::vector<std::int64_t> widths;
-  for (std::int64_t cols = 1; cols <= kLargestTile; ++cols) {
-    if (choice(cols) != choice(cols + 1)) widths.push_back(cols);
+  std::vector<std::pair<std::int64_t, std::int64_t>> sides;
+  for (std::int64_t cols = 8; cols <= kLargestTile; cols += 8) {
+    if (choice(cols) != choice(cols + 8)) sides.emplace_back(cols, cols + 8);
+    if (choice(cols - 1) != choice(cols + 1)) sides.emplace_back(cols - 1, cols + 1);
   }
-  return widths;
+  return sides;
 }
 
 // Types that agree on a threshold take turns at it.
 TEST_P(Geometries, BothSidesOfEveryThreshold) {
-  std::map<std::int64_t, std::vector<DType>> types_by_threshold;
+  std::map<std::pair<std::int64_t, std::int64_t>, std::vector<DType>> types_by_threshold;
   for (const DType dtype : kDTypes) {
-    for (const std::int64_t last : thresholds(GetParam(), dtype)) types_by_threshold[last].push_back(dtype);
+    for (const auto& sides : thresholds(GetParam(), dtype)) types_by_threshold[sides].push_back(dtype);
   }
   EXPECT_GT(types_by_threshold.size(), 8U);
   std::size_t turn = 0;
-  for (const auto& [last, dtypes] : types_by_threshold) {
+  for (const auto& [sides, dtypes] : types_by_threshold) {
     ++turn;
-    for (const std::int64_t cols : {last, last + 1}) {
+    for (const std::int64_t cols : {sides.first, sides.second}) {
       verify_one_way(
           GetParam(),
           {.norm = kNorms[turn % 2], .dtype = dtypes[turn % dtypes.size()], .shape = {cols > 4096 ? 1 : 3, cols}});
@@ -124,6 +127,17 @@ TEST(PersistentBlocks, WrapTheirPrefetchRing) {
                       .geometry = geometry};
       for (const Case& variant : variants(spec)) verify(backward(variant));
     }
+  }
+}
+
+TEST(PersistentBlocks, OfWideThreadsWrapTheirRingToo) {
+  for (const int cols : {131, 1027}) {
+    const int round_rows =
+        detail::kMaxBackwardTeamThreads / choose_geometry(Direction::backward, DType::bf16, cols, device()).threads;
+    const Case spec{.dtype = DType::bf16,
+                    .shape = {(detail::kMaxStages + 2) * round_rows + 3, cols},
+                    .sm_margin = margin_leaving(1)};
+    for (const Case& variant : variants(spec)) verify(backward(variant));
   }
 }
 

@@ -46,7 +46,10 @@ bool within_limits(const Geometry& geometry, const Question& question) {
   const auto [thread_cols, threads, cluster] = geometry;
   const int most_threads =
       question.direction == Direction::forward ? detail::kMaxTeamThreads : detail::kMaxBackwardTeamThreads;
-  const bool compiled = thread_cols > 0 && thread_cols % 8 == 0 && thread_cols <= 32;
+  const bool may_be_wide =
+      question.dtype != DType::f32 && question.cols % 8 != 0 && geometry.tile_cols() >= question.cols && threads <= 256;
+  const bool compiled = (thread_cols > 0 && thread_cols % 8 == 0 && thread_cols <= 32) ||
+                        (may_be_wide && thread_cols == wide_cols(question.direction));
   const bool whole_warps = threads > 0 && threads % 32 == 0 && threads <= most_threads;
   const bool part_of_a_warp =
       threads >= 4 && 32 % threads == 0 && cluster == 1 && geometry.tile_cols() >= question.cols;
@@ -74,6 +77,15 @@ TEST(Planner, ReadsRowsOfUpTo65536ColumnsOnceOnHopper) {
   for (const Question& question : questions()) {
     if (question.device.arch != 90 || question.cols > 65'536) continue;
     ASSERT_GE(question.chosen().tile_cols(), question.cols) << question;
+  }
+}
+
+// An odd width's threads cost much the same however few columns they hold.
+TEST(Planner, GivesOddWidthsTwentyColumnsAThread) {
+  for (const Question& question : questions()) {
+    if (question.dtype == DType::f32 || question.cols % 8 == 0 || question.cols < 80) continue;
+    const Geometry geometry = question.chosen();
+    ASSERT_GE(question.cols, 20 * geometry.threads * geometry.cluster) << question;
   }
 }
 

@@ -84,6 +84,23 @@ TEST(Quantize, EveryKernelAndScaling) {
   }
 }
 
+// Such a thread works out two scales.
+TEST(Quantize, WideThreads) {
+  std::size_t turn = 0;
+  for (const int threads : {4, 8, 16, 32, 64}) {
+    for (const Scaling scaling : kScalings) {
+      for (const int spare_cols : {3, 13 * threads}) {
+        const Geometry geometry{detail::kWideForwardCols, threads, 1};
+        const Case spec{.dtype = ++turn % 3 == 0 ? DType::f16 : DType::bf16,
+                        .shape = {3, geometry.tile_cols() - spare_cols},
+                        .geometry = geometry};
+        for (const Case& variant : variants(spec))
+          verify_codes(variant, {.scaling = scaling, .with_amax = turn % 4 < 2}, true);
+      }
+    }
+  }
+}
+
 TEST(Quantize, AnyWidthStrideAndAlignment) {
   Random random(1);
   for (int round = 0; round < 120; ++round) {
