@@ -64,7 +64,8 @@ Sequence make_sequence(const View& x, std::int64_t per_row, std::int64_t start, 
     period *= x.shape[axis];
     span = x.shape[axis] * x.strides[axis];
   }
-  if (!is_short || !fits(period)) sequence.rank = kLongIndex;
+  // However many pieces one row has, they need no finding.
+  if (!is_short || (sequence.rank > 0 && !fits(period))) sequence.rank = kLongIndex;
   return sequence;
 }
 
@@ -76,9 +77,7 @@ Pieces cut(const View& x) {
   const std::int64_t leftovers_per_row = x.shape[kColAxis] - per_row * chunk_cols;
   const std::int64_t in_chunks = rows * per_row * chunk_cols;
   const std::int64_t leftovers = rows * leftovers_per_row;
-  Sequence chunks = make_sequence(x, per_row, kChunkBytes - 1, kChunkBytes);
-  if (rows == 1) chunks.rank = 0;  // However many there are, they need no finding.
-  return {.chunks = chunks,
+  return {.chunks = make_sequence(x, per_row, kChunkBytes - 1, kChunkBytes),
           .leftovers = make_sequence(x, leftovers_per_row, 0, x.strides[kColAxis]),
           .skipped_bytes = per_row * kChunkBytes,
           .chunk_tiles = static_cast<std::uint32_t>(in_chunks / tile_size),
@@ -98,15 +97,17 @@ Binning plan_binning(const Histogram& histogram) {
   // Reasoned, not measured: with a copy per lane up to here, and half as many slots again, two blocks still fit an
   // A100's SM.
   constexpr int kBinsWithAllCopies = 256;
+  constexpr int kFewestSlots = 128;  // With these, two still fit an SM that has 100 KiB.
+  const int spare_slots = std::max(bins / 2, kFewestSlots - 2 - bins);
   const double width = double{histogram.high} - histogram.low;
   const float scale = round_down(-double{kSlotStep} * bins / width);
   const double bins_below_zero = histogram.low * (scale / double{kSlotStep});  // Exact.
   const bool zero_is_edge = bins_below_zero == std::clamp<double>(std::floor(bins_below_zero), 0, bins);
   return {.bins = bins,
-          .slots = 2 + bins + bins / 2,
+          .slots = 2 + bins + spare_slots,
           .copies = kWarpSize / static_cast<int>(std::bit_ceil<unsigned>(ceil_div(bins, kBinsWithAllCopies))),
           .high = histogram.high,
-          .reach = round_down(histogram.high + width / 2),
+          .reach = round_down(histogram.high + width / bins * spare_slots),
           .edge = zero_is_edge ? 0 : histogram.low,
           .scale = scale,
           .origin = 1 - kSlotStep * static_cast<float>(1 + (zero_is_edge ? bins_below_zero : 0))};

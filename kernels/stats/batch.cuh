@@ -19,6 +19,10 @@ struct Range {
   float min;
   float max;
 
+  [[nodiscard]] __device__ __forceinline__ Range joined(Range other) const {
+    return {fminf(min, other.min), fmaxf(max, other.max)};
+  }
+
   [[nodiscard]] __device__ __forceinline__ float largest_size() const { return fmaxf(-min, max); }
 
   // False if an element is not finite, or so large that a Pair may have taken it for that.
@@ -98,6 +102,8 @@ template <class T>
 class Batch {
  public:
   static constexpr int kSize = kTileSize<T> / kWarpSize;
+  static constexpr int kChunkCols = kSize / kBatchChunks;
+  using Chunk = Pack<T, kChunkCols>;
 
   __device__ __forceinline__ explicit Batch(const Slot<T>& slot) {
 #pragma unroll
@@ -139,9 +145,6 @@ class Batch {
   }
 
  private:
-  static constexpr int kChunkCols = kSize / kBatchChunks;
-  using Chunk = Pack<T, kChunkCols>;
-
   template <class Use>
   __device__ __forceinline__ void for_each_pair(Use use, int first = 0) const {
 #pragma unroll

@@ -16,7 +16,7 @@ class BlockHistogram {
   // The whole block constructs it together.
   __device__ __forceinline__ explicit BlockHistogram(const Binning& binning) : binning_(binning) {
     if (!*this) return;
-#pragma unroll 1
+#pragma unroll 4
     for (int i = 4 * static_cast<int>(threadIdx.x); i < binning.slots * binning.copies; i += 4 * kThreads) {
       *reinterpret_cast<uint4*>(counters() + i) = {};
     }
@@ -25,7 +25,8 @@ class BlockHistogram {
 
   __device__ __forceinline__ explicit operator bool() const { return binning_.bins > 0; }
 
-  // Finite values, of which none exceeds `most`. Any above the range go to the last bin's slot or a later one.
+  // Values of which none exceeds `most`. Any above the range go to the last bin's slot or a later one. So do NaNs, if
+  // `most` is infinite.
   template <int kCount>
   __device__ __forceinline__ void add(float (&values)[kCount], float most) const {
     if (most > binning_.reach) {
@@ -48,10 +49,13 @@ class BlockHistogram {
   [[nodiscard]] __device__ __forceinline__ unsigned store(const Partials& partials) const {
     unsigned sum = 0;
     for (int slot = static_cast<int>(threadIdx.x); slot < binning_.bins; slot += kThreads) {
+      const unsigned* copies = counters() + slot * binning_.copies;
       unsigned count = 0;
-      // Neighbours start at different copies, and so in different banks.
-      for (int i = 0; i < binning_.copies; ++i) {
-        count += counters()[slot * binning_.copies + ((slot + i) & (binning_.copies - 1))];
+#pragma unroll 2
+      for (int i = 0; i < binning_.copies; i += 4) {
+        // Neighbours start at different copies, and so in different banks.
+        const uint4 four = *reinterpret_cast<const uint4*>(copies + ((4 * slot + i) & (binning_.copies - 1)));
+        count += four.x + four.y + four.z + four.w;
       }
       partials.counts[slot * partials.blocks + blockIdx.x] = count;
       sum += count;

@@ -11,10 +11,11 @@
 
 namespace addnorm::detail::stats {
 
-// Reasoned, not measured: two blocks that each copy one batch per thread ahead keep 64 KiB in flight per SM.
-inline constexpr int kThreads = 256;
+// Reasoned, not measured: two blocks that each copy one batch per thread ahead keep 64 KiB in flight per SM. Few
+// threads with large batches spend little on their set-up, their final merge and each batch's choices.
+inline constexpr int kThreads = 128;
 inline constexpr int kBlocksPerSm = 2;
-inline constexpr int kBatchChunks = 8;  // What a thread takes at a time.
+inline constexpr int kBatchChunks = 16;  // What a thread takes at a time.
 
 inline constexpr int kTileChunks = kBatchChunks * kWarpSize;  // What a warp takes at a time.
 inline constexpr int kStagingBytes = kThreads * kBatchChunks * kChunkBytes;
@@ -53,7 +54,7 @@ struct Pieces {
 struct Binning {
   int bins;  // 0 without a histogram.
   int slots;
-  int copies;  // Of each counter in shared memory; a power of two.
+  int copies;  // Of each counter in shared memory; a power of two, and at least 4.
   float high;
   float reach;
   float edge;    // Of some bin: 0 where that is one and the arithmetic is exact, or else `low`.

@@ -27,7 +27,7 @@ __device__ __forceinline__ unsigned bytes_past_chunk(const char* address) {
 template <int kRank>
 struct Finder {
   using Index = std::conditional_t<kRank == 0 || kRank == kLongIndex, std::int64_t, int>;
-  static constexpr int kAtOnce = kRank == kLongIndex ? 2 : 8;  // More would run out of registers.
+  static constexpr int kAtOnce = kRank == kLongIndex ? 2 : 16;  // More would run out of registers.
 
   // Piece first + i. What depends only on `first` is computed once for a batch.
   __device__ __forceinline__ static const char* chunk(const Pieces& pieces, Index first, int i) {
@@ -38,8 +38,11 @@ struct Finder {
   }
 
   template <class T>
-  __device__ __forceinline__ static const char* leftover(const Pieces& pieces, Index n) {
+  __device__ __forceinline__ static const char* leftover(const Pieces& pieces, Index first, int i) {
     const Sequence& leftovers = pieces.leftovers;
+    // One row has a tile of leftovers only if it has no chunks.
+    if constexpr (kRank == 0) return leftovers.first + times(first, leftovers.step) + times(i, leftovers.step);
+    Index n = first + i;
     const char* place = jump(leftovers, n, leftovers.first + times(n, leftovers.step));
     // The chunks lie before it if its row has reached a multiple of 16.
     const auto col = static_cast<unsigned>(divide(n, leftovers.jumps[0].period));
@@ -73,7 +76,7 @@ __device__ __forceinline__ const char* single_address(const Pieces& pieces, int 
     return Any::chunk(pieces, std::int64_t{pieces.chunk_tiles} * kTileChunks, byte / kChunkBytes) + byte % kChunkBytes;
   }
   const std::int64_t in_tiles = std::int64_t{pieces.tiles - pieces.chunk_tiles} * kTileSize<T>;
-  return Any::leftover<T>(pieces, in_tiles + single - pieces.chunk_singles);
+  return Any::leftover<T>(pieces, in_tiles, single - pieces.chunk_singles);
 }
 
 // A thread's own part of shared memory, which holds its next batch.
@@ -81,21 +84,22 @@ template <class T>
 class Slot {
  public:
   [[nodiscard]] __device__ __forceinline__ char* chunk(int k) const { return start_ + k * kThreads * kChunkBytes; }
-  [[nodiscard]] __device__ __forceinline__ char* element(unsigned i) const {
-    return chunk(i % kBatchChunks) + i / kBatchChunks * T::kBytes;
-  }
 
   // This lane's pieces of a tile, which are every 32nd. They have arrived after ptx::wait_copies().
   __device__ __forceinline__ void fetch(const Pieces& pieces, unsigned tile) const {
     if (tile < pieces.chunk_tiles) {
       with_finder<0, 1, 2, 3>(pieces.chunks, [&](auto finder) { copy(finder, pieces, tile); });
     } else if (tile < pieces.tiles) {
-      with_finder<1, 2>(pieces.leftovers, [&](auto finder) { gather(finder, pieces, tile - pieces.chunk_tiles); });
+      with_finder<0, 1, 2>(pieces.leftovers, [&](auto finder) { gather(finder, pieces, tile - pieces.chunk_tiles); });
     }
     ptx::commit_copies();
   }
 
  private:
+  [[nodiscard]] __device__ __forceinline__ char* element(unsigned i) const {
+    return chunk(i % kBatchChunks) + i / kBatchChunks * T::kBytes;
+  }
+
   template <class F>
   __device__ __forceinline__ void copy(F /*finder*/, const Pieces& pieces, typename F::Index tile) const {
 #pragma unroll F::kAtOnce
@@ -108,7 +112,7 @@ class Slot {
   __device__ __forceinline__ void gather(F /*finder*/, const Pieces& pieces, typename F::Index tile) const {
 #pragma unroll F::kAtOnce
     for (int i = 0; i < kTileSize<T> / kWarpSize; ++i) {
-      const char* source = F::template leftover<T>(pieces, tile * kTileSize<T> + lane_ + i * kWarpSize);
+      const char* source = F::template leftover<T>(pieces, tile * kTileSize<T> + lane_, i * kWarpSize);
       *reinterpret_cast<Bits<T>*>(element(i)) = *reinterpret_cast<const Bits<T>*>(source);
     }
   }

@@ -45,12 +45,6 @@ __device__ __forceinline__ Summary summarize_block(const Totals& own, SquaresAbo
   return {totals, mean, BlockReduce<double>(scratch().squares).Sum(squares_about(mean))};
 }
 
-template <class T>
-__device__ __forceinline__ float load_element(const char* address) {
-  const std::uint32_t words[2] = {*reinterpret_cast<const Bits<T>*>(address)};
-  return T::unpack(words).x;
-}
-
 // Adds the batch in the slot. As soon as that is in registers, the next one starts on its way.
 template <class T>
 __device__ __forceinline__ void add_batch(const Slot<T>& slot, const Pieces& pieces, unsigned next, Tally<T>& tally) {
@@ -61,7 +55,11 @@ __device__ __forceinline__ void add_batch(const Slot<T>& slot, const Pieces& pie
   const bool whole = !in_any_lane(!tally.takes(range));
   if (!whole) {
 #pragma unroll 1
-    for (int i = 0; i < Batch<T>::kSize; ++i) tally.add(load_element<T>(slot.element(i)));
+    for (int k = 0; k < kBatchChunks; ++k) {
+      float values[Batch<T>::kChunkCols];
+      Batch<T>::Chunk::load(slot.chunk(k)).unpack(0, [&](int i, float x) { values[i] = x; });
+      tally.add_any(values);
+    }
   }
   slot.fetch(pieces, next);
   if (whole) tally.add(batch, range);
@@ -71,7 +69,9 @@ template <class T>
 __device__ __forceinline__ void add_singles(const Pieces& pieces, Tally<T>& tally) {
 #pragma unroll 1
   for (unsigned i = blockIdx.x * kThreads + threadIdx.x; i < pieces.singles; i += gridDim.x * kThreads) {
-    tally.add(load_element<T>(single_address<T>(pieces, static_cast<int>(i))));
+    const std::uint32_t words[2] = {*reinterpret_cast<const Bits<T>*>(single_address<T>(pieces, static_cast<int>(i)))};
+    float values[] = {T::unpack(words).x};
+    tally.add_any(values);
   }
 }
 

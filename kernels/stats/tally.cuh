@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "common/ptx.cuh"
 #include "stats/batch.cuh"
 #include "stats/histogram.cuh"
 #include "stats/launch.hpp"
@@ -28,20 +29,31 @@ class Tally {
   __device__ __forceinline__ Tally(const BlockHistogram& histogram, const SummarizeArgs& args)
       : histogram_(histogram), saturation_(args.saturation), high_(args.binning.high) {}
 
-  __device__ __forceinline__ void add(float x) {
-    if (!(fabsf(x) < kInfinity)) {
-      nans_ += fabsf(x) == kInfinity ? 0 : 1;
-      return;
+  // The slow way, which takes any values.
+  template <int kCount>
+  __device__ __forceinline__ void add_any(float (&values)[kCount]) {
+    int finite = 0;
+#pragma unroll
+    for (float& x : values) {
+      nans_ += isnan(x) ? 1 : 0;
+      x = fmaf(x, 0, x);  // An infinity becomes a NaN, which no comparison or extreme below heeds.
+      finite += isnan(x) ? 0 : 1;
     }
-    if (finite_ == 0) pivot_ = x;
-    const double distance = double{x} - pivot_;
-    sum_ += distance;
-    squares_ = fma(distance, distance, squares_);
-    zeros_ += x == 0 ? 1 : 0;
-    saturated_ += fabsf(x) > saturation_ ? 1 : 0;
-    above_ += x > high_ ? 1 : 0;
-    float values[] = {x};
-    include(values, {x, x});
+    if (finite == 0) return;
+#pragma unroll
+    for (const float x : values) range_ = range_.joined({x, x});
+    if (finite_ == 0) pivot_ = range_.min;
+    finite_ += finite;
+#pragma unroll
+    for (const float x : values) {
+      const double distance = double{isnan(x) ? pivot_ : x} - pivot_;
+      sum_ += distance;
+      squares_ = fma(distance, distance, squares_);
+      zeros_ += x == 0 ? 1 : 0;
+      saturated_ += fabsf(x) > saturation_ ? 1 : 0;
+      above_ += x > high_ ? 1 : 0;
+    }
+    if (histogram_) histogram_.add(values, kInfinity);
   }
 
   // Places the pivot for a batch. One that rests on half of the elements, that batch's included, is close enough.
@@ -53,10 +65,11 @@ class Tally {
       batch.unpack(values);
       float sum = 0;
 #pragma unroll
-      for (const float x : values) sum += x;
-      move_pivot(clamp(sum / kSize, range));
+      for (int i = 0; i < kSize / 2; ++i) sum += values[i];
+      move_pivot(clamp(sum / (kSize / 2), range));
     } else {
-      const float mean = clamp(static_cast<float>(pivot_ + sum_ / finite_), range_);
+      const double shift = sum_ * ptx::fast_reciprocal(static_cast<float>(finite_));
+      const float mean = clamp(static_cast<float>(pivot_ + shift), range_);
       // Reasoned: a pivot of 0 saves the subtraction, and is taken if it no more than trebles the squares.
       move_pivot(squares_about(0) <= 3 * squares_about(mean) ? 0 : mean);
       next_aim_ = 2 * finite_;
@@ -82,7 +95,9 @@ class Tally {
     float values[kSize];
     batch.unpack(values);
     in_any_lane(pivot_ != 0) ? add_moments(values, pivot_) : add_moments(values, 0);
-    include(values, range);
+    finite_ += kSize;
+    range_ = range_.joined(range);
+    if (histogram_) histogram_.add(values, range.max);
   }
 
   [[nodiscard]] __device__ __forceinline__ Totals totals() const {
@@ -97,6 +112,11 @@ class Tally {
 
  private:
   static constexpr int kSize = Batch<T>::kSize;
+  static constexpr int kChains = 8;
+
+  __device__ __forceinline__ static float total(const float (&x)[kChains]) {
+    return ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+  }
 
   __device__ __forceinline__ static float clamp(float x, Range range) { return fminf(fmaxf(x, range.min), range.max); }
 
@@ -106,25 +126,19 @@ class Tally {
     pivot_ = pivot;
   }
 
-  // Four sums of each kind shorten the chains of dependent instructions, and of rounding errors.
+  // Several sums of each kind shorten the chains of dependent instructions, and of rounding errors.
   __device__ __forceinline__ void add_moments(const float (&values)[kSize], float pivot) {
-    float sums[4];
-    float squares[4];
+    float sums[kChains];
+    float squares[kChains];
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
       const float distance = values[i] - pivot;
-      sums[i % 4] = i < 4 ? distance : sums[i % 4] + distance;
-      squares[i % 4] = i < 4 ? distance * distance : fmaf(distance, distance, squares[i % 4]);
+      const int k = i % kChains;
+      sums[k] = i < kChains ? distance : sums[k] + distance;
+      squares[k] = i < kChains ? distance * distance : fmaf(distance, distance, squares[k]);
     }
-    sum_ += (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    squares_ += (squares[0] + squares[1]) + (squares[2] + squares[3]);
-  }
-
-  template <int kCount>
-  __device__ __forceinline__ void include(float (&values)[kCount], Range range) {
-    finite_ += kCount;
-    range_ = {fminf(range_.min, range.min), fmaxf(range_.max, range.max)};
-    if (histogram_) histogram_.add(values, range.max);
+    sum_ += total(sums);
+    squares_ += total(squares);
   }
 
   const BlockHistogram& histogram_;

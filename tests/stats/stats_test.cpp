@@ -25,6 +25,8 @@ using Counts = std::vector<std::int64_t>;
 
 constexpr DType kTypes[] = {DType::f32, DType::f16, DType::bf16};
 constexpr double kAccuracy = 1e-6;  // Of the mean and of the standard deviation, as a share of the latter.
+// So many elements fill a warp's 8 KiB and leave some over, which take another path.
+constexpr std::int64_t kPastATile = 4131;
 
 struct Outcome {
   Statistics statistics;
@@ -113,7 +115,7 @@ double mixed(const Cell& cell) { return std::abs(cell.noise) < 0.1 ? cell.noise 
 TEST(Statistics, KnownValues) {
   const Values values{-2, -1, -0.0, 0, 0.5, 1, 1.5, 4, kNaN, kInfinity, -kInfinity};
   for (const DType dtype : kTypes) {
-    for (const std::int64_t n : {1, 300}) {
+    for (const std::int64_t n : {1, 400}) {
       const Outcome got = verify(dtype, {11 * n}, {}, repeating(values),
                                  {.saturation = 1, .histogram = {.bins = 4, .low = -1, .high = 1}});
       expect_agreement(got.statistics,
@@ -125,7 +127,7 @@ TEST(Statistics, KnownValues) {
 
 TEST(Statistics, EverySizeAroundAChunkATileAndABlock) {
   for (const DType dtype : kTypes) {
-    for (const int bytes : {4, 12, 16, 28, 4092, 4096, 4112, 32764, 32768, 36868}) {
+    for (const int bytes : {4, 12, 16, 28, 8188, 8192, 8208, 32764, 32768, 36868}) {
       verify(dtype, {bytes / size_of(dtype)}, {.shift = bytes % 7}, mixed);
     }
   }
@@ -156,16 +158,16 @@ TEST(Statistics, AnyLayout) {
   verify(DType::bf16, {3, 4, 5, 77}, {.shift = 1, .pad = 3}, mixed);
   verify(DType::bf16, {3, 2, 5, 128}, {.pad = 8}, mixed);
   verify(DType::bf16, {7, 3001}, {.pad = 2}, mixed);
-  verify(DType::f16, {50000}, {.step = 2}, mixed);
 }
 
 // Enough chunks and enough leftovers to fill tiles, under one, two and three outer axes that do not merge.
 TEST(Statistics, SlicedRowsFillTiles) {
   for (const DType dtype : kTypes) {
-    verify(dtype, {700, 29}, {.shift = 1, .pad = 2}, mixed);
-    verify(dtype, {35, 20, 29}, {.strides = Dims{625, 31, 1}}, mixed);
-    verify(dtype, {5, 7, 20, 29}, {.strides = Dims{4400, 625, 31, 1}}, mixed);
+    verify(dtype, {1400, 29}, {.shift = 1, .pad = 2}, mixed);
+    verify(dtype, {70, 20, 29}, {.strides = Dims{625, 31, 1}}, mixed);
+    verify(dtype, {10, 7, 20, 29}, {.strides = Dims{4400, 625, 31, 1}}, mixed);
     verify(dtype, {90, 50}, {.pad = 1, .step = 3}, mixed);
+    verify(dtype, {9000}, {.step = 3}, mixed);
   }
 }
 
@@ -176,7 +178,7 @@ TEST(Statistics, AScalarAndNothing) {
     expect_agreement(got.statistics, {0, 0, 0, 0, 0, 0, 0, kNaN, kNaN, kNaN, kNaN, kNaN, kNaN});
     EXPECT_EQ(got.counts, Counts(16));
   }
-  EXPECT_TRUE(std::isnan(verify(DType::f16, {3000}, {}, repeating({kNaN, kInfinity})).statistics.mean));
+  EXPECT_TRUE(std::isnan(verify(DType::f16, {kPastATile}, {}, repeating({kNaN, kInfinity})).statistics.mean));
 }
 
 TEST(Statistics, LargeMeansAndConstants) {
@@ -186,7 +188,7 @@ TEST(Statistics, LargeMeansAndConstants) {
   for (const DType dtype : kTypes) {
     verify(dtype, {9001}, {}, uniform(4000, 40));
     for (const double value : {0.0, 0.1, -1e-40, reference::max_finite(dtype)}) {
-      EXPECT_EQ(verify(dtype, {3001}, {}, repeating({value})).statistics.stddev, 0);
+      EXPECT_EQ(verify(dtype, {kPastATile}, {}, repeating({value})).statistics.stddev, 0);
     }
   }
 }
@@ -196,8 +198,9 @@ TEST(Statistics, TheWholeRangeOfEachType) {
     const double most = reference::max_finite(dtype);
     for (const double size : {4 * reference::ulp(dtype, 0), 1e-30, 1e-21, 1e-16, 1e-15, 1e14, 1e15, 1e20, most}) {
       if (size > most) continue;
-      verify(dtype, {2100}, {}, uniform(0, size), {.saturation = static_cast<float>(size / 3)});
-      verify(dtype, {2100}, {}, uniform(-0.75 * size, 0.25 * size), {.saturation = static_cast<float>(size * 0.7)});
+      verify(dtype, {kPastATile}, {}, uniform(0, size), {.saturation = static_cast<float>(size / 3)});
+      verify(dtype, {kPastATile}, {}, uniform(-0.75 * size, 0.25 * size),
+             {.saturation = static_cast<float>(size * 0.7)});
     }
   }
 }
@@ -214,8 +217,25 @@ TEST(Statistics, EverySixteenBitValue) {
 TEST(Statistics, OneOddElementAnywhere) {
   for (const DType dtype : kTypes) {
     for (const double odd : {3000.0, 0.0, -0.0, kNaN, -kInfinity}) {
-      for (const int place : {0, 1, 2047, 2050}) {
-        verify(dtype, {2051}, {}, [=](const Cell& cell) { return cell.col == place ? odd : cell.noise; });
+      for (const int place : {0, 1, 4095, 4098}) {
+        verify(dtype, {4099}, {}, [=](const Cell& cell) { return cell.col == place ? odd : cell.noise; });
+      }
+    }
+  }
+}
+
+// From a lone hole in a tile, to a lone number in one. The holes must reach no count, bin or extreme.
+TEST(Statistics, SprinkledWithNaNsAndInfinities) {
+  const Values holes{kNaN, kInfinity, -kInfinity};
+  for (const DType dtype : kTypes) {
+    for (const double share : {2e-4, 0.1, 0.9, 0.9998}) {
+      for (const float mean : {0.0F, -50.0F}) {
+        Random random(3);
+        const auto sprinkled = [&](const Cell& cell) {
+          return std::abs(random.noise()) < share ? holes[cell.col % 3] : mean + mixed(cell);
+        };
+        verify(dtype, {5 * kPastATile}, {}, sprinkled,
+               {.saturation = 0.7F - mean, .histogram = {.bins = 16, .low = mean - 1, .high = mean + 1}});
       }
     }
   }
@@ -234,7 +254,7 @@ TEST(Statistics, AMisleadingStart) {
   verify(DType::f32, {2 * kFirstRound}, {},
          [](const Cell& cell) {
            if (cell.col >= kFirstRound) return 0.1;
-           return cell.col % 1024 < 128 && cell.col % 4 == 0 ? 3000.3 : kNaN;
+           return cell.col % 2048 < 128 && cell.col % 4 == 0 ? 3000.3 : kNaN;
          },
          {});
   verify(DType::f32, {4 * kFirstRound}, {}, [](const Cell& cell) { return cell.col < kFirstRound ? 7.7 : 0.1; }, {});
@@ -263,7 +283,7 @@ TEST(Statistics, CountsPastTwoToThe32) {
 }
 
 TEST(HugeRows, StatisticsReachPastTwoToThe32Elements) {
-  constexpr std::int64_t kCols = 1501;
+  constexpr std::int64_t kCols = 3001;
   constexpr std::int64_t kStride = (std::int64_t{1} << 31) + 3;
   Arena arena;
   StatisticsCall call = kEverything;
@@ -289,33 +309,45 @@ TEST(Histograms, AnyNumberOfBins) {
   }
 }
 
+// The last spare counter is the last word of shared memory.
+TEST(Histograms, ValuesAroundTheLastSpareCounter) {
+  for (const auto& [bins, reach] : {std::pair{1, 126}, {84, 126}, {85, 127}, {257, 385}, {kMaxHistogramBins, 1536}}) {
+    for (const int past : {0, 1}) {
+      verify(DType::f16, {kPastATile}, {}, repeating({0.5, 1.0 * reach + past}),
+             {.histogram = {.bins = bins, .low = 0, .high = static_cast<float>(bins)}});
+    }
+  }
+}
+
 TEST(Histograms, TheWidestAndTheNarrowestRange) {
   for (const float high : {0x1p98F, 0x1p-123F}) {
-    verify(DType::bf16, {3000}, {}, uniform(0, 1.1 * high), {.histogram = {.bins = 16, .low = -high, .high = high}});
+    verify(DType::bf16, {kPastATile}, {}, uniform(0, 1.1 * high),
+           {.histogram = {.bins = 16, .low = -high, .high = high}});
   }
 }
 
 // Each limit and its neighbours in the type, then values further and further out. The ranges have 0 as an edge, as a
-// limit, inside a bin and outside; some limits are no values of the type, and some lie beyond it.
+// limit, inside a bin and outside; some limits are no values of the type, and some lie beyond it. Eight bins have
+// spare counters up to 14.75 widths above the range.
 TEST(Histograms, TheLimitsAreExact) {
   const std::pair<float, float> ranges[] = {
       {-4, 4},     {0, 0.3F},      {-3, 0},    {-0.7F, 0.9F}, {-0.3125F, 0.6875F}, {1, 2},
       {1e-35F, 1}, {-9.1F, -8.3F}, {100, 103}, {-1e5F, 1e5F}, {-2e5F, -1e5F}};
   for (const DType dtype : kTypes) {
     for (const auto& [low, high] : ranges) {
-      for (const double beyond : {0.0, 0.49, 0.7, 40.0}) {
+      for (const double beyond : {0.0, 14.7, 14.9, 400.0}) {
         Values values{low - beyond * (high - low), high + beyond * (high - low)};
         for (const double limit : {low, high}) {
           for (const int steps : {-1, 0, 1}) values.push_back(limit + steps * reference::ulp(dtype, limit));
         }
         const double most = reference::max_finite(dtype);
         for (double& value : values) value = std::clamp(value, -most, most);
-        verify(dtype, {2100}, {}, repeating(values), {.histogram = {.bins = 8, .low = low, .high = high}});
+        verify(dtype, {kPastATile}, {}, repeating(values), {.histogram = {.bins = 8, .low = low, .high = high}});
       }
     }
   }
   // To the fp16 instructions that compare bf16, this is an infinity.
-  verify(DType::bf16, {2100}, {}, repeating({-0x1p121}),
+  verify(DType::bf16, {kPastATile}, {}, repeating({-0x1p121}),
          {.histogram = {.bins = 2, .low = -0x1.000004p121F, .high = -0x1.000002p121F}});
 }
 
@@ -323,8 +355,8 @@ TEST(Histograms, AnEdgeBelongsToTheBinAboveItEvenIfTheScaleIsInexact) {
   for (const float width : {3.0F, 7.0F, 41.0F}) {
     const auto edges = [=](const Cell& cell) { return static_cast<double>(cell.col % 11 - 5) * width; };
     const Outcome got =
-        verify(DType::f16, {2200}, {}, edges, {.histogram = {.bins = 10, .low = -5 * width, .high = 5 * width}});
-    EXPECT_EQ(got.counts, (Counts{200, 200, 200, 200, 200, 200, 200, 200, 200, 400}));
+        verify(DType::f16, {4400}, {}, edges, {.histogram = {.bins = 10, .low = -5 * width, .high = 5 * width}});
+    EXPECT_EQ(got.counts, (Counts{400, 400, 400, 400, 400, 400, 400, 400, 400, 800}));
   }
 }
 
