@@ -91,26 +91,41 @@ float round_down(double value) {
   return nearest > value ? std::nextafter(nearest, -INFINITY) : nearest;
 }
 
-Binning plan_binning(const Histogram& histogram) {
-  const int bins = histogram.bins;
-  if (bins == 0) return {.high = INFINITY};
-  // Reasoned, not measured: with a copy per lane up to here, and half as many slots again, two blocks still fit an
-  // A100's SM.
-  constexpr int kBinsWithAllCopies = 256;
-  constexpr int kFewestSlots = 128;  // With these, two still fit an SM that has 100 KiB.
-  const int spare_slots = std::max(bins / 2, kFewestSlots - 2 - bins);
-  const double width = double{histogram.high} - histogram.low;
-  const float scale = round_down(-double{kSlotStep} * bins / width);
-  const double bins_below_zero = histogram.low * (scale / double{kSlotStep});  // Exact.
-  const bool zero_is_edge = bins_below_zero == std::clamp<double>(std::floor(bins_below_zero), 0, bins);
-  return {.bins = bins,
-          .slots = 2 + bins + spare_slots,
-          .copies = kWarpSize / static_cast<int>(std::bit_ceil<unsigned>(ceil_div(bins, kBinsWithAllCopies))),
+// Reasoned, not measured. With a copy per lane up to so many slots in the range, and half as many again, two blocks
+// still fit an A100's SM. With the fewest, they fit an SM that has 100 KiB.
+constexpr int kSlotsWithAllCopies = 256;
+constexpr int kFewestSlots = 128;
+
+// With each bin cut into `parts` slots.
+Binning plan_slots(const Histogram& histogram, int parts) {
+  const int inside = histogram.bins * parts;
+  const int spare = std::max(inside / 2, kFewestSlots - parts - inside - 1);
+  const int copies = kWarpSize / static_cast<int>(std::bit_ceil<unsigned>(ceil_div(inside, kSlotsWithAllCopies)));
+  const double slot_width = (double{histogram.high} - histogram.low) / inside;
+  const float scale = round_down(-double{kSlotStep} * inside / (double{histogram.high} - histogram.low));
+  const double below_zero = histogram.low * (scale / double{kSlotStep});  // Exact.
+  const bool zero_is_edge = below_zero == std::clamp<double>(std::floor(below_zero), 0, inside);
+  return {.bins = histogram.bins,
+          .slots = parts + inside + 1 + spare,
+          .copies = copies,
+          .bin_counters = parts * copies,
           .high = histogram.high,
-          .reach = round_down(histogram.high + width / bins * spare_slots),
+          .reach = round_down(histogram.high + spare * slot_width),
           .edge = zero_is_edge ? 0 : histogram.low,
           .scale = scale,
-          .origin = 1 - kSlotStep * static_cast<float>(1 + (zero_is_edge ? bins_below_zero : 0))};
+          .origin = 1 - kSlotStep * static_cast<float>(parts + (zero_is_edge ? below_zero : 0))};
+}
+
+// An edge at 0 saves a subtraction for each element. Finer slots often give one: halves for an odd number of bins
+// around 0, thirds for 64 bins from -3 to 3.
+Binning plan_binning(const Histogram& histogram) {
+  if (histogram.bins == 0) return {.high = INFINITY};
+  const Binning whole = plan_slots(histogram, 1);
+  for (const int parts : {2, 3, 5, 6}) {
+    if (whole.edge == 0 || histogram.bins * parts > kSlotsWithAllCopies) break;
+    if (const Binning finer = plan_slots(histogram, parts); finer.edge == 0) return finer;
+  }
+  return whole;
 }
 
 std::int64_t count_blocks(std::int64_t useful, std::int64_t elements, int sms) {

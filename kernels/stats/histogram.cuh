@@ -25,7 +25,7 @@ class BlockHistogram {
 
   __device__ __forceinline__ explicit operator bool() const { return binning_.bins > 0; }
 
-  // Values of which none exceeds `most`. Any above the range go to the last bin's slot or a later one. So do NaNs, if
+  // Values of which none exceeds `most`. Any above the range go to the last bin's slots or later ones. So do NaNs, if
   // `most` is infinite.
   template <int kCount>
   __device__ __forceinline__ void add(float (&values)[kCount], float most) const {
@@ -45,19 +45,20 @@ class BlockHistogram {
     }
   }
 
-  // After a barrier, writes this block's counts of the slots before the last bin. Returns the sum of this thread's.
+  // After a barrier, writes this block's count of each tier. Returns the sum of this thread's.
   [[nodiscard]] __device__ __forceinline__ unsigned store(const Partials& partials) const {
+    // Neighbours take the copies in different orders, and so from different banks.
+    const int order = 4 * static_cast<int>(threadIdx.x) & (binning_.copies - 1);
     unsigned sum = 0;
-    for (int slot = static_cast<int>(threadIdx.x); slot < binning_.bins; slot += kThreads) {
-      const unsigned* copies = counters() + slot * binning_.copies;
+#pragma unroll 1
+    for (int tier = static_cast<int>(threadIdx.x); tier < binning_.bins; tier += kThreads) {
       unsigned count = 0;
 #pragma unroll 2
-      for (int i = 0; i < binning_.copies; i += 4) {
-        // Neighbours start at different copies, and so in different banks.
-        const uint4 four = *reinterpret_cast<const uint4*>(copies + ((4 * slot + i) & (binning_.copies - 1)));
+      for (int i = tier * binning_.bin_counters; i < (tier + 1) * binning_.bin_counters; i += 4) {
+        const uint4 four = *reinterpret_cast<const uint4*>(counters() + (i ^ order));
         count += four.x + four.y + four.z + four.w;
       }
-      partials.counts[slot * partials.blocks + blockIdx.x] = count;
+      partials.counts[tier * partials.blocks + blockIdx.x] = count;
       sum += count;
     }
     return sum;

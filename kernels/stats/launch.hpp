@@ -48,17 +48,18 @@ struct Pieces {
   unsigned singles;
 };
 
-// A block counts in slots: one for what is below `low`, then the bins, then more of the same width up to `reach`, so
-// that few elements need a clamp. Slot s goes by the float 1 - s * kSlotStep, and the slot of x by
+// A block counts in slots: a bin's worth for what is below `low`, then one or a few for each bin, then more up to
+// `reach`, so that few elements need a clamp. Slot s goes by the float 1 - s * kSlotStep, and the slot of x by
 // (x - edge) * scale + origin, rounded up and limited to 1.
 struct Binning {
   int bins;  // 0 without a histogram.
   int slots;
-  int copies;  // Of each counter in shared memory; a power of two, and at least 4.
+  int copies;        // Of each counter in shared memory; a power of two, and at least 4.
+  int bin_counters;  // The copies of all of a bin's slots.
   float high;
   float reach;
-  float edge;    // Of some bin: 0 where that is one and the arithmetic is exact, or else `low`.
-  float scale;   // -kSlotStep * bins / (high - low), rounded away from 0.
+  float edge;    // Of some slot: 0 where that is one and the arithmetic is exact, or else `low`.
+  float scale;   // -kSlotStep / the width of a slot, rounded away from 0.
   float origin;  // The slot that starts at `edge`.
 };
 
@@ -71,7 +72,7 @@ struct Totals {
   std::int64_t zeros;
   std::int64_t saturated;
   std::int64_t above;     // The histogram's range.
-  std::int64_t last_bin;  // What is neither above nor in an earlier slot.
+  std::int64_t last_bin;  // What is neither above nor in an earlier tier.
   double sum;
   float min;
   float max;
@@ -86,7 +87,7 @@ struct Summary {
 // In the workspace.
 struct Partials {
   Summary* summaries;     // One per block.
-  std::uint32_t* counts;  // [slot][block], for the slots before the last bin.
+  std::uint32_t* counts;  // [tier][block]. Tier 0 is below the range, and the bins before the last follow.
   int blocks;
 };
 

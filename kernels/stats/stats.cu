@@ -117,14 +117,14 @@ __device__ __forceinline__ void finish_moments(const FinishArgs& a) {
   result.saturated_share = static_cast<double>(totals.saturated) / finite;
 }
 
-__device__ __forceinline__ void finish_slot(const FinishArgs& a, int slot) {
+__device__ __forceinline__ void finish_tier(const FinishArgs& a, int tier) {
   std::int64_t own = 0;
   for (int i = static_cast<int>(threadIdx.x); i < a.partials.blocks; i += kThreads) {
-    own += a.partials.counts[slot * a.partials.blocks + i];
+    own += a.partials.counts[tier * a.partials.blocks + i];
   }
   const std::int64_t count = BlockReduce<std::int64_t>(scratch().count).Sum(own);
   if (threadIdx.x != 0) return;
-  (slot == 0 ? a.result->below : a.counts[slot - 1]) = count * a.repeats;
+  (tier == 0 ? a.result->below : a.counts[tier - 1]) = count * a.repeats;
 }
 
 }  // namespace
@@ -162,7 +162,7 @@ __global__ void __launch_bounds__(kThreads) finish_statistics(const __grid_const
   if (blockIdx.x == 0) {
     finish_moments(a);
   } else {
-    finish_slot(a, static_cast<int>(blockIdx.x) - 1);
+    finish_tier(a, static_cast<int>(blockIdx.x) - 1);
   }
 }
 

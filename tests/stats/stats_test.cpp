@@ -309,6 +309,16 @@ TEST(Histograms, AnyNumberOfBins) {
   }
 }
 
+// These bins are counted in 2, 3, 5 and 6 parts, which makes the arithmetic exact.
+TEST(Histograms, BinsInPartsPlaceEverySixteenBitValue) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const auto& [bins, high] : {std::pair{127, 1.0F}, {64, 3.0F}, {4, 5.0F}, {25, 6.0F}}) {
+      verify(dtype, {65536}, {}, [=](const Cell& cell) { return reference::from_bits(dtype, cell.col); },
+             {.histogram = {.bins = bins, .low = -high, .high = high}});
+    }
+  }
+}
+
 // The last spare counter is the last word of shared memory.
 TEST(Histograms, ValuesAroundTheLastSpareCounter) {
   for (const auto& [bins, reach] : {std::pair{1, 126}, {84, 126}, {85, 127}, {257, 385}, {kMaxHistogramBins, 1536}}) {
@@ -331,8 +341,8 @@ TEST(Histograms, TheWidestAndTheNarrowestRange) {
 // spare counters up to 14.75 widths above the range.
 TEST(Histograms, TheLimitsAreExact) {
   const std::pair<float, float> ranges[] = {
-      {-4, 4},     {0, 0.3F},      {-3, 0},    {-0.7F, 0.9F}, {-0.3125F, 0.6875F}, {1, 2},
-      {1e-35F, 1}, {-9.1F, -8.3F}, {100, 103}, {-1e5F, 1e5F}, {-2e5F, -1e5F}};
+      {-4, 4}, {0, 0.3F},   {-3, 0},        {-0.7F, 0.9F}, {-0.3125F, 0.6875F}, {1, 2},
+      {-3, 3}, {1e-35F, 1}, {-9.1F, -8.3F}, {100, 103},    {-1e5F, 1e5F},       {-2e5F, -1e5F}};
   for (const DType dtype : kTypes) {
     for (const auto& [low, high] : ranges) {
       for (const double beyond : {0.0, 14.7, 14.9, 400.0}) {
