@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <limits>
 
-#include "common/ptx.cuh"
 #include "stats/batch.cuh"
 #include "stats/histogram.cuh"
 #include "stats/launch.hpp"
@@ -66,9 +65,9 @@ class Tally {
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < kSize / 2; ++i) sum += values[i];
-      move_pivot(clamp(sum / (kSize / 2), range));
+      move_pivot(clamp(sum * (2.0F / kSize), range));
     } else {
-      const double shift = sum_ * ptx::fast_reciprocal(static_cast<float>(finite_));
+      const double shift = sum_ * (1 / static_cast<float>(finite_));  // Cheaper than a division in fp64.
       const float mean = clamp(static_cast<float>(pivot_ + shift), range_);
       // Reasoned: a pivot of 0 saves the subtraction, and is taken if it no more than trebles the squares.
       move_pivot(squares_about(0) <= 3 * squares_about(mean) ? 0 : mean);
