@@ -64,7 +64,8 @@ Sequence make_sequence(const View& x, std::int64_t per_row, std::int64_t start, 
     period *= x.shape[axis];
     span = x.shape[axis] * x.strides[axis];
   }
-  if (!is_short || !fits(period)) sequence.rank = kLongIndex;
+  // However many pieces one row has, they need no finding.
+  if (!is_short || (sequence.rank > 0 && !fits(period))) sequence.rank = kLongIndex;
   return sequence;
 }
 
@@ -76,9 +77,7 @@ Pieces cut(const View& x) {
   const std::int64_t leftovers_per_row = x.shape[kColAxis] - per_row * chunk_cols;
   const std::int64_t in_chunks = rows * per_row * chunk_cols;
   const std::int64_t leftovers = rows * leftovers_per_row;
-  Sequence chunks = make_sequence(x, per_row, kChunkBytes - 1, kChunkBytes);
-  if (rows == 1) chunks.rank = 0;  // However many there are, they need no finding.
-  return {.chunks = chunks,
+  return {.chunks = make_sequence(x, per_row, kChunkBytes - 1, kChunkBytes),
           .leftovers = make_sequence(x, leftovers_per_row, 0, x.strides[kColAxis]),
           .skipped_bytes = per_row * kChunkBytes,
           .chunk_tiles = static_cast<std::uint32_t>(in_chunks / tile_size),
@@ -92,24 +91,41 @@ float round_down(double value) {
   return nearest > value ? std::nextafter(nearest, -INFINITY) : nearest;
 }
 
-Binning plan_binning(const Histogram& histogram) {
-  const int bins = histogram.bins;
-  if (bins == 0) return {.high = INFINITY};
-  // Reasoned, not measured: with a copy per lane up to here, and half as many slots again, two blocks still fit an
-  // A100's SM.
-  constexpr int kBinsWithAllCopies = 256;
-  const double width = double{histogram.high} - histogram.low;
-  const float scale = round_down(-double{kSlotStep} * bins / width);
-  const double bins_below_zero = histogram.low * (scale / double{kSlotStep});  // Exact.
-  const bool zero_is_edge = bins_below_zero == std::clamp<double>(std::floor(bins_below_zero), 0, bins);
-  return {.bins = bins,
-          .slots = 2 + bins + bins / 2,
-          .copies = kWarpSize / static_cast<int>(std::bit_ceil<unsigned>(ceil_div(bins, kBinsWithAllCopies))),
+// Reasoned, not measured. With a copy per lane up to so many slots in the range, and half as many again, two blocks
+// still fit an A100's SM. With the fewest, they fit an SM that has 100 KiB.
+constexpr int kSlotsWithAllCopies = 256;
+constexpr int kFewestSlots = 128;
+
+// With each bin cut into `parts` slots.
+Binning plan_slots(const Histogram& histogram, int parts) {
+  const int inside = histogram.bins * parts;
+  const int spare = std::max(inside / 2, kFewestSlots - parts - inside - 1);
+  const int copies = kWarpSize / static_cast<int>(std::bit_ceil<unsigned>(ceil_div(inside, kSlotsWithAllCopies)));
+  const double slot_width = (double{histogram.high} - histogram.low) / inside;
+  const float scale = round_down(-double{kSlotStep} * inside / (double{histogram.high} - histogram.low));
+  const double below_zero = histogram.low * (scale / double{kSlotStep});  // Exact.
+  const bool zero_is_edge = below_zero == std::clamp<double>(std::floor(below_zero), 0, inside);
+  return {.bins = histogram.bins,
+          .slots = parts + inside + 1 + spare,
+          .copies = copies,
+          .bin_counters = parts * copies,
           .high = histogram.high,
-          .reach = round_down(histogram.high + width / 2),
+          .reach = round_down(histogram.high + spare * slot_width),
           .edge = zero_is_edge ? 0 : histogram.low,
           .scale = scale,
-          .origin = 1 - kSlotStep * static_cast<float>(1 + (zero_is_edge ? bins_below_zero : 0))};
+          .origin = 1 - kSlotStep * static_cast<float>(parts + (zero_is_edge ? below_zero : 0))};
+}
+
+// An edge at 0 saves a subtraction for each element. Finer slots often give one: halves for an odd number of bins
+// around 0, thirds for 64 bins from -3 to 3.
+Binning plan_binning(const Histogram& histogram) {
+  if (histogram.bins == 0) return {.high = INFINITY};
+  const Binning whole = plan_slots(histogram, 1);
+  for (const int parts : {2, 3, 5, 6}) {
+    if (whole.edge == 0 || histogram.bins * parts > kSlotsWithAllCopies) break;
+    if (const Binning finer = plan_slots(histogram, parts); finer.edge == 0) return finer;
+  }
+  return whole;
 }
 
 std::int64_t count_blocks(std::int64_t useful, std::int64_t elements, int sms) {
