@@ -33,10 +33,11 @@ endfunction()
 add_bench_program(addnorm_bench SOURCES suite.cpp LIBRARIES benchmark::benchmark)
 add_bench_program(addnorm_tune SOURCES tuner/main.cpp)
 
+find_library(ADDNORM_LZ4 NAMES lz4 liblz4.so.1 REQUIRED)
 find_library(ADDNORM_ZSTD NAMES zstd libzstd.so.1 REQUIRED)
 if(TARGET addnorm)
   add_executable(addnorm_budget budget/main.cpp budget/cubin.cpp)
-  target_link_libraries(addnorm_budget PRIVATE addnorm_harness addnorm_ffn addnorm_read ${ADDNORM_ZSTD})
+  target_link_libraries(addnorm_budget PRIVATE addnorm_harness addnorm_ffn addnorm_read ${ADDNORM_LZ4} ${ADDNORM_ZSTD})
 endif()
 
 add_subdirectory(tests)

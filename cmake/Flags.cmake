@@ -14,9 +14,12 @@ set(addnorm_cxx_options -ffp-contract=off)
 set(addnorm_cuda_options --fmad=false --expt-relaxed-constexpr)
 list(APPEND addnorm_cuda_options --threads=0) # Architectures compile side by side.
 
-# A third of the size. Every driver that can load CUDA 13's code can unpack it; not so CUDA 12's.
+# Zstandard packs device code three times as tightly as LZ4, but CUDA 12's drivers can unpack it only from 12.4 on.
+# They all know LZ4, which that nvcc otherwise applies to PTX alone.
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
   list(APPEND addnorm_cuda_options --compress-mode=size)
+else()
+  list(APPEND addnorm_cuda_options -Xfatbin=-compress-all)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

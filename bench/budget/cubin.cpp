@@ -1,9 +1,11 @@
-// A cubin is an ELF file, whose section .nv.info lists attributes of its kernels.
+// Each object file has a fatbin, which is a list of images. One that is a cubin is an ELF file, whose section .nv.info
+// lists attributes of its kernels.
 #include "budget/cubin.hpp"
 
 #include <cxxabi.h>
 #include <elf.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -13,16 +15,32 @@
 #include <stdexcept>
 #include <string_view>
 
-// libzstd is on every system that has CMake, but its header is not.
+// liblz4 and libzstd are on every system that has CMake, but their headers are not.
 extern "C" {
-std::size_t ZSTD_findFrameCompressedSize(const void* frame, std::size_t most_bytes);
-unsigned long long ZSTD_getFrameContentSize(const void* frame, std::size_t bytes);
+int LZ4_decompress_safe(const char* block, char* target, int bytes, int capacity);
 std::size_t ZSTD_decompress(void* target, std::size_t capacity, const void* frame, std::size_t bytes);
-unsigned ZSTD_isError(std::size_t result);
 }
 
 namespace addnorm::bench {
 namespace {
+
+// NVIDIA does not document these two. They are as CUDA 12 and 13 write them.
+constexpr std::string_view kFatbinStart{"\x50\xed\x55\xba\x01\x00\x10\x00", 8};  // The images' size follows.
+
+struct Image {
+  std::uint16_t kind;
+  std::uint16_t version;
+  std::uint32_t header_bytes;
+  std::uint64_t padded_bytes;
+  std::uint32_t packed_bytes;
+  std::array<std::uint32_t, 5> unused;
+  std::array<std::uint64_t, 2> flags;
+  std::uint64_t unpacked_bytes;
+};
+
+constexpr int kCubinKind = 2;
+constexpr std::uint64_t kLz4Flag = 0x2000;
+constexpr std::uint64_t kZstandardFlag = 0x8000;
 
 struct Attribute {
   std::uint8_t format;
@@ -91,18 +109,29 @@ void add_kernels(std::string_view cubin, const Elf64_Ehdr& header, Kernels& kern
   }
 }
 
-// What all the Zstandard frames among these bytes hold.
-std::string unpack_frames(std::string_view bytes) {
-  constexpr std::string_view kMagic = "\x28\xb5\x2f\xfd";
-  std::string all;
-  for (std::size_t at = bytes.find(kMagic); at != std::string_view::npos; at = bytes.find(kMagic, at + 1)) {
-    const std::size_t packed = ZSTD_findFrameCompressedSize(&bytes[at], bytes.size() - at);
-    const auto size = ZSTD_getFrameContentSize(&bytes[at], bytes.size() - at);
-    if (ZSTD_isError(packed) != 0 || size > INT32_MAX) continue;  // The magic number by chance.
-    std::string contents(size, '\0');
-    if (ZSTD_isError(ZSTD_decompress(contents.data(), size, &bytes[at], packed)) == 0) all += contents;
+std::string unpack(const Image& image, std::string_view bytes) {
+  if ((image.flags[0] & (kLz4Flag | kZstandardFlag)) == 0) return std::string(bytes);
+  bytes = bytes.substr(0, image.packed_bytes);
+  std::string cubin(image.unpacked_bytes, '\0');
+  const std::size_t size = (image.flags[0] & kLz4Flag) != 0
+                               ? LZ4_decompress_safe(bytes.data(), cubin.data(), static_cast<int>(bytes.size()),
+                                                     static_cast<int>(cubin.size()))
+                               : ZSTD_decompress(cubin.data(), cubin.size(), bytes.data(), bytes.size());
+  if (size != cubin.size()) throw std::runtime_error("a cubin cannot be unpacked");
+  return cubin;
+}
+
+void add_images(std::string_view images, std::map<int, Kernels>& kernels) {
+  while (!images.empty()) {
+    const auto image = read<Image>(images, 0);
+    if (image.header_bytes < sizeof image) throw std::runtime_error("a fatbin has an unknown format");
+    if (image.kind == kCubinKind) {
+      const std::string cubin = unpack(image, images.substr(image.header_bytes, image.padded_bytes));
+      const auto header = read<Elf64_Ehdr>(cubin, 0);
+      add_kernels(cubin, header, kernels[architecture(header)]);
+    }
+    images = images.substr(image.header_bytes + image.padded_bytes);
   }
-  return all;
 }
 
 }  // namespace
@@ -112,14 +141,12 @@ std::map<int, Kernels> read_kernels(const std::filesystem::path& library) {
   if (!(file << std::ifstream(library, std::ios::binary).rdbuf())) {
     throw std::runtime_error("cannot read " + library.string());
   }
-  // With CUDA 13 the cubins are compressed, and with 12 they are not.
-  const std::string unpacked = unpack_frames(file.view());
-  const std::string_view bytes = unpacked.find(ELFMAG) != std::string::npos ? std::string_view(unpacked) : file.view();
-
+  const std::string_view bytes = file.view();
   std::map<int, Kernels> kernels;
-  for (std::size_t at = bytes.find(ELFMAG); at != std::string_view::npos; at = bytes.find(ELFMAG, at + 1)) {
-    const auto header = read<Elf64_Ehdr>(bytes, at);
-    if (header.e_machine == EM_CUDA) add_kernels(bytes.substr(at), header, kernels[architecture(header)]);
+  for (std::size_t at = bytes.find(kFatbinStart); at != std::string_view::npos; at = bytes.find(kFatbinStart, at)) {
+    const auto size = read<std::uint64_t>(bytes, at + kFatbinStart.size());
+    at += kFatbinStart.size() + sizeof size;
+    add_images(bytes.substr(at, size), kernels);
   }
   return kernels;
 }

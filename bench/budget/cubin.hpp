@@ -15,7 +15,7 @@ struct KernelResources {
 
 using Kernels = std::map<std::string, KernelResources>;  // By demangled name.
 
-// By architecture, such as 90. Code that nvcc compressed is not found.
+// By architecture, such as 90.
 std::map<int, Kernels> read_kernels(const std::filesystem::path& library);
 
 }  // namespace addnorm::bench
