@@ -51,7 +51,8 @@ Footprint footprint_of(std::string_view function, const Launch<Args>& launch, st
           cols * col_bytes_in_flight * launch.shape.threads_y / launch.shape.cluster};
 }
 
-Footprint footprint_of(const ForwardPlan& p, const ForwardViews& v) {
+Footprint footprint_of(const ForwardPlan& p, const NormForward& /*call*/, const ForwardViews& v,
+                       const Device& /*device*/) {
   const int x_rows = p.args.lookahead.rows > 0 ? 2 : 1;
   Footprint result = footprint_of(p.streamed ? "norm_streamed_forward" : "norm_forward", p,
                                   p.fusion ? "FusedForwardArgs" : "ForwardArgs",
@@ -60,12 +61,12 @@ Footprint footprint_of(const ForwardPlan& p, const ForwardViews& v) {
   return result;
 }
 
-Footprint footprint_of(const BackwardPlan& p, const BackwardViews& v) {
+Footprint footprint_of(const BackwardPlan& p, const NormBackward& call, const BackwardViews& v, const Device& device) {
   const int rows_ahead = std::max(p.main.args.stages - 1, 1);  // One stage holds the row being worked on.
   const int col_bytes = v.sum.element_bytes + v.dy.element_bytes + v.dsum.element_bytes + v.x.element_bytes;
   Footprint result =
       footprint_of("norm_backward", p.main, p.fusion ? "FusedBackwardArgs" : "BackwardArgs", rows_ahead * col_bytes);
-  const bool reduces = p.reduce.shape.blocks > 0;
+  const bool reduces = plan_reduce(p, call, v, device).shape.blocks > 0;
   result.partial_rows = reduces ? p.main.args.items / p.main.args.tiles.value : 0;
   result.streamed = p.row_sums.has_value();
   result.launches += static_cast<int>(result.streamed) + static_cast<int>(reduces);
@@ -88,7 +89,7 @@ Call planned(const Case& c, Norm norm, const auto& checked, const auto& call) {
               [=](const Device& device) {
                 Views views;
                 require(describe(checked, views));
-                return footprint_of(plan(norm, call, views, device, std::nullopt), views);
+                return footprint_of(plan(norm, call, views, device, std::nullopt), call, views, device);
               },
           .miniature = masked_totals ? std::optional(c.with_rows(kPeriod)) : std::nullopt};
 }

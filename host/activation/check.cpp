@@ -26,7 +26,7 @@ Status check_gated(const View& view, const View& up) {
 // What the two directions have in common.
 template <class Call>
 Status describe_function(const Call& call, ActivationViews& views) {
-  const Lead lead{"x", call.x};
+  const Lead lead{"x", call.x, views.x};
   ADDNORM_TRY(describe_lead(lead, views.x));
   const Shape& shape = views.x.shape;
   ADDNORM_TRY(describe_half("up", call.up, lead, shape, views.up));
@@ -54,7 +54,7 @@ Status describe(const ActivationBackward& call, ActivationViews& views) {
   ADDNORM_TRY(describe_function(call, views));
   if (!call.dy.present) return {kInvalid, "dy is required"};
   if (!call.dx.present) return {kInvalid, "dx is required"};
-  const Lead lead{"x", call.x};
+  const Lead lead{"x", call.x, views.x};
   const Shape& shape = views.x.shape;
   ADDNORM_TRY(describe("dy", call.dy, Fit::same, lead, shape, views.dy));
   ADDNORM_TRY(describe_half("dx", call.dx, lead, shape, views.dx));

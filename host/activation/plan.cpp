@@ -54,8 +54,7 @@ Rows arrange_rows(const ActivationViews& v, std::optional<ActivationViews>& flat
   int walk = kNoAxis;
   int64_t longest = 1;
   for (int axis = 0; axis < kColAxis; ++axis) {
-    const auto varies = [&](const View& view) { return view.strides[axis] != 0; };
-    if (shape[axis] <= longest || any_present(per_column(v), varies)) continue;
+    if (shape[axis] <= longest || vary_along(per_column(v), axis)) continue;
     walk = axis;
     longest = shape[axis];
   }

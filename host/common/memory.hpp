@@ -43,9 +43,15 @@ bool any_present(const Views<kCount>& views) {
   return any_present(views, [](const View& /*view*/) { return true; });
 }
 
+// For an action that an absent view's zeros leave without effect. It saves a branch for each view.
+template <std::size_t kCount, class Action>
+void for_all(const Views<kCount>& views, Action action) {
+  std::apply([&](auto... view) { (action(*view), ...); }, views);
+}
+
 template <std::size_t kCount, class Action>
 void for_present(const Views<kCount>& views, Action action) {
-  std::apply([&](auto... view) { ((*view ? action(*view) : void()), ...); }, views);
+  for_all(views, [&](const View& view) { return view ? action(view) : void(); });
 }
 
 // These two search, and are for what the quick tests below leave open.

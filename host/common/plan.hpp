@@ -13,6 +13,18 @@ namespace addnorm::detail {
 // that takes four times as long. Plans therefore fill in their arguments member by member, too.
 void clear(void* bytes, std::size_t count);
 
+// For a large T whose default value is all zeros, such as a call's views. Its own constructor makes twice the stores.
+template <class T>
+struct Zeroed {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+  union {
+    T value;
+  };
+
+  Zeroed() { clear(&value, sizeof value); }
+};
+
 // One launch. It is left out if its shape has no blocks.
 template <class Args>
 struct Launch {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "common/arithmetic.hpp"
+#include "common/plan.hpp"
 #include "common/rows.hpp"
 
 namespace addnorm::detail {
@@ -42,6 +43,7 @@ int log2_outputs_per_block(std::int64_t outputs, std::int64_t terms, int sms) {
   shape.blocks += static_cast<unsigned>((outputs + (1 << lanes_log2) - 1) >> lanes_log2);
   shape.shared_bytes = kReduceThreads * kReducePackCols * sizeof(float);
   Reduction& reduction = args.reductions[count++];
+  clear(&reduction, sizeof reduction);
   kept_rows.bind(reduction.source, source);
   kept_rows.bind(reduction.target, target);
   kept_rows.bind(reduction.kept);

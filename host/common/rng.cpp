@@ -1,8 +1,8 @@
 #include "common/rng.hpp"
 
 #include <algorithm>
+#include <bit>
 
-#include "common/arithmetic.hpp"
 #include "common/errors.hpp"
 
 namespace addnorm::detail {
@@ -54,31 +54,39 @@ Status check_shard(const Rng& rng, const Lead& lead) {
 }
 
 // As a Shape has it.
-std::int64_t padded(const Dims& dims, int axis, std::int64_t filler) {
-  const int own = axis - (kMaxRank - dims.rank);
-  return own < 0 ? filler : dims[own];
+Shape padded(const Dims& dims, std::int64_t filler) {
+  Shape shape{filler, filler, filler, filler};
+  std::copy_n(dims.values.begin(), dims.rank, shape.end() - dims.rank);
+  return shape;
+}
+
+// For a part of this shape that starts at `origin` in the `whole`.
+void number_groups(const Shape& shape, const Shape& whole, const Shape& origin, int group_cols, RngViews& views) {
+  const int log2 = std::countr_zero(static_cast<unsigned>(group_cols));
+  std::int64_t first = origin[kColAxis] >> log2;
+  std::int64_t stride = (whole[kColAxis] + group_cols - 1) >> log2;
+  for (int axis = kColAxis - 1; axis >= 0; stride *= whole[axis--]) {
+    if (shape[axis] > 1) views.groups.strides[axis] = stride;
+    first += origin[axis] * stride;
+  }
+  views.groups.name = "rng";
+  views.groups.shape = shape;
+  views.first_group = first;
+  views.phase = static_cast<int>(origin[kColAxis] & (group_cols - 1));
 }
 
 }  // namespace
 
 [[gnu::flatten]] Status describe(const Rng& rng, int group_cols, const Lead& lead, RngViews& views) {
+  const Shape& shape = lead.view.shape;
   ADDNORM_TRY(describe_word("rng.device_seed", rng.device_seed, views.seed));
   ADDNORM_TRY(describe_word("rng.device_offset", rng.device_offset, views.offset));
-  ADDNORM_TRY(check_shard(rng, lead));
-
-  const Dims& whole = rng.global_shape.rank > 0 ? rng.global_shape : lead.tensor.shape;
-  const std::int64_t first_col = padded(rng.origin, kColAxis, 0);
-  View& groups = views.groups;
-  groups.name = "rng";
-  groups.shape[kColAxis] = padded(lead.tensor.shape, kColAxis, 1);
-  views.first_group = floor_div<std::int64_t>(first_col, group_cols);
-  views.phase = static_cast<int>(first_col - views.first_group * group_cols);
-  auto stride = ceil_div<std::int64_t>(padded(whole, kColAxis, 1), group_cols);
-  for (int axis = kColAxis - 1; axis >= 0; stride *= padded(whole, axis--, 1)) {
-    groups.shape[axis] = padded(lead.tensor.shape, axis, 1);
-    groups.strides[axis] = groups.shape[axis] > 1 ? stride : 0;
-    views.first_group += padded(rng.origin, axis, 0) * stride;
+  if (rng.global_shape.rank == 0 && rng.origin.rank == 0) {
+    number_groups(shape, shape, {}, group_cols, views);
+    return {};
   }
+  ADDNORM_TRY(check_shard(rng, lead));
+  number_groups(shape, padded(rng.global_shape, 1), padded(rng.origin, 0), group_cols, views);
   return {};
 }
 

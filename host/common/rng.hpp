@@ -22,8 +22,8 @@ struct RngViews {
   int phase = 0;
 };
 
-// Checks that `lead`, which has been described, lies within the whole tensor. With one column to a group, the groups
-// are row-major indices.
+// Checks that `lead`, which has its view, lies within the whole tensor. `group_cols` is a power of two. With one column
+// to a group, the groups are row-major indices.
 Status describe(const Rng& rng, int group_cols, const Lead& lead, RngViews& views);
 
 inline void bind(RngArgs& args, const Rng& rng, const RngViews& views, const RowSpace& rows) {

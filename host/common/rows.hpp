@@ -30,7 +30,7 @@ Shape collapse(Shape shape, const Views<kCount>& views) {
   const auto merge = [&](int outer, int inner) {
     if (shape[outer] == 1 || shape[inner] <= 1) return;
     std::int64_t uneven = 0;
-    for_present(views, [&](const View& view) { uneven |= view.strides[outer] - view.strides[inner] * shape[inner]; });
+    for_all(views, [&](const View& view) { uneven |= view.strides[outer] ^ view.strides[inner] * shape[inner]; });
     if (uneven != 0) return;
     shape[inner] *= shape[outer];
     shape[outer] = 1;
@@ -67,40 +67,38 @@ class RowSpace {
 
   [[nodiscard]] const Axes& axes() const { return axes_; }
 
-  // These write in place. To build a kernel's arguments elsewhere and copy them costs twice as much, as a wide load of
-  // narrow stores has to wait for them to reach the cache.
+  // These write in place, over zeros. To build a kernel's arguments elsewhere and copy them costs twice as much, as a
+  // wide load of narrow stores has to wait for them to reach the cache.
   void bind(Axes& axes) const {
     axes.count = axes_.count;
     axes.rank = axes_.rank;
-    axes.inner = {};
     if (axes_.rank > 1) axes.inner = axes_.inner;
   }
 
   void bind(Strides& strides, const View& view) const {
-    strides = {};
     const int rank = axes_.rank;
     for (int i = 0; i < kRowAxes && i < rank; ++i) store(strides[i], view.strides[sources_[i]]);
   }
 
-  void bind(Operand& operand, const View& view) const {
-    if (!view) {
-      std::memset(static_cast<void*>(&operand), 0, sizeof operand);
-      operand.slot = kUnstaged;
-      return;
-    }
+  // All of a present operand that does not depend on the row axes.
+  void bind_columns(Operand& operand, const View& view) const {
     const std::int64_t spare = view.end - view.begin - cols_ * view.element_bytes - 2 * kChunkBytes;
     operand.data = view.data;
     operand.inner_rows_start = reinterpret_cast<std::uintptr_t>(view.data) + kChunkBytes;
-    operand.inner_rows_bytes = view.gapless && spare > 0 ? spare : 0;
-    bind(operand.strides, view);
-    operand.step = {};
+    if (view.gapless && spare > 0) operand.inner_rows_bytes = spare;
     store(operand.col_stride, cols_ == 1 ? view.element_bytes : view.strides[kColAxis]);
-    operand.slot = kUnstaged;
     operand.dtype = view.dtype;
   }
 
+  void bind(Operand& operand, const View& view) const {
+    operand.slot = kUnstaged;
+    if (!view) return;
+    bind_columns(operand, view);
+    bind(operand.strides, view);
+  }
+
   [[nodiscard]] Operand operand(const View& view) const {
-    Operand result;
+    Operand result{};
     bind(result, view);
     return result;
   }
@@ -111,8 +109,18 @@ class RowSpace {
   std::int64_t cols_;
 };
 
+template <std::size_t kCount>
+bool vary_along(const Views<kCount>& views, int axis) {
+  std::int64_t strides = 0;
+  for_all(views, [&](const View& view) { strides |= view.strides[axis]; });
+  return strides != 0;
+}
+
 inline bool has_contiguous_rows(const View& view, std::int64_t cols) {
-  return view.strides[kColAxis] == view.element_bytes || cols == 1;
+  if (view.strides[kColAxis] == view.element_bytes) [[likely]] {
+    return true;
+  }
+  return cols == 1;
 }
 
 // Whether every row is contiguous and starts on a chunk.

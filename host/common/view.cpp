@@ -18,9 +18,22 @@ int element_bytes(const Tensor& tensor) {
   return kSizes[static_cast<std::size_t>(tensor.dtype)];
 }
 
+// Written only if the tensor is writable.
+char* data_of(const Tensor& tensor) { return static_cast<char*>(const_cast<void*>(tensor.data)); }
+
+bool have_one_layout(const Tensor& a, const Tensor& b) {
+  if (a.dtype != b.dtype || a.shape.rank != b.shape.rank || a.strides.rank != b.strides.rank) return false;
+  std::int64_t differences = 0;
+#pragma GCC unroll 1  // As a loop, it is vectorised.
+  for (int axis = 0; axis < kMaxRank; ++axis) {
+    differences |= (a.shape[axis] ^ b.shape[axis]) | (a.strides[axis] ^ b.strides[axis]);
+  }
+  return differences == 0;
+}
+
 void identify(const char* name, const Tensor& tensor, View& view) {
   view.name = name;
-  view.data = static_cast<char*>(const_cast<void*>(tensor.data));  // Written only if `writable`.
+  view.data = data_of(tensor);
   view.element_bytes = element_bytes(tensor);
   view.dtype = tensor.dtype;
   view.writable = tensor.writable;
@@ -63,6 +76,29 @@ bool is_gapless(const View& view) {
     if (view.strides[axis] != dense_stride) return false;
     dense_stride *= view.shape[axis];
   }
+  return true;
+}
+
+bool convert_vector(const char* name, const Tensor& tensor, std::int64_t cols, View& view) {
+  if (tensor.shape.rank != 1 || tensor.strides.rank != 1) return false;
+  if (tensor.shape[0] != cols || tensor.strides[0] != 1 || cols == 1) return false;
+  identify(name, tensor, view);
+  view.cover(0, cols * view.element_bytes);
+  view.shape = {1, 1, 1, cols};
+  view.strides[kColAxis] = view.element_bytes;
+  view.gapless = view.dense = true;
+  return true;
+}
+
+bool convert_like(const char* name, const Tensor& tensor, const Lead& model, View& view) {
+  if (!model.view || !have_one_layout(tensor, model.tensor)) return false;
+  const auto shift = reinterpret_cast<std::uintptr_t>(tensor.data) - reinterpret_cast<std::uintptr_t>(model.view.data);
+  view = model.view;
+  view.name = name;
+  view.data = data_of(tensor);
+  view.begin = static_cast<std::int64_t>(view.begin + shift);
+  view.end = static_cast<std::int64_t>(view.end + shift);
+  view.writable = tensor.writable;
   return true;
 }
 

@@ -26,6 +26,7 @@ constexpr bool equal(const Shape& a, const Shape& b) {
   return a[3] == b[3] && a[2] == b[2] && a[1] == b[1] && a[0] == b[0];
 }
 
+// All zeros for an absent operand, but for the shape, which is then not read.
 struct View {
   const char* name = nullptr;  // Null if the operand is absent.
   char* data = nullptr;
@@ -69,6 +70,7 @@ enum class Fit : std::uint8_t {
 struct Lead {
   const char* name;
   const Tensor& tensor;
+  const View& view = kAbsent;  // Where it is described.
 };
 
 // These check a tensor's type, shape and strides, but not its pointer.
@@ -83,8 +85,12 @@ constexpr bool allows(Fit fit, DType dtype) {
 }
 [[gnu::cold]] Status refuse_dtype(const char* name, DType dtype, Fit fit);
 
-// The first serves a tensor that is valid, dense and not empty, and says whether it was. The second finishes any other.
+// Each of these serves one kind of valid tensor, and says whether this was one. In order of cost: a dense vector of
+// `cols`; one with the type, shape and strides of a model that has been described; a dense one that is not empty.
+bool convert_vector(const char* name, const Tensor& tensor, std::int64_t cols, View& view);
+bool convert_like(const char* name, const Tensor& tensor, const Lead& model, View& view);
 bool convert(const char* name, const Tensor& tensor, View& view);
+// Finishes any tensor that convert() has turned down.
 Status measure(const char* name, const Tensor& tensor, View& view);
 
 // Gives the view the row axes of `shape`, if it has them or a single one in their place.
@@ -106,6 +112,8 @@ bool spread_as_column(const Shape& shape, View& view);
                                               const Shape& shape, View& view) {
   if (!tensor.present) return {};
   if (!allows(fit, tensor.dtype)) return refuse_dtype(name, tensor.dtype, fit);
+  if (fit == Fit::broadcast && convert_vector(name, tensor, shape[kColAxis], view)) return {};
+  if (fit <= Fit::broadcast && convert_like(name, tensor, lead, view)) return {};
   if (!convert(name, tensor, view)) ADDNORM_TRY(measure(name, tensor, view));
   return fit_to(shape, fit, view) ? Status{} : refuse_shape(name, tensor, fit, lead);
 }

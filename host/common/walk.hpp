@@ -16,13 +16,21 @@ class WalkedRows {
       : shape_{shape[0], shape[1], shape[2], shape[3]}, axis_(axis), groups_(with_group_rows(1)) {}
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] int axis() const { return axis_; }
   [[nodiscard]] const RowSpace& groups() const { return groups_; }
   [[nodiscard]] std::int64_t group_rows() const { return axis_ == kNoAxis ? 1 : shape_[axis_]; }
   [[nodiscard]] std::int64_t step(const View& view) const { return axis_ == kNoAxis ? 0 : view.strides[axis_]; }
 
   void bind(Operand& operand, const View& view) const {
-    groups_.bind(operand, view);
-    if (view) store(operand.step, step(view));
+    operand.slot = kUnstaged;
+    if (!view) return;
+    groups_.bind_columns(operand, view);
+    if (axis_ != kNoAxis) [[likely]] {
+      store(operand.step, step(view));
+    }
+    if (groups_.axes().rank > 0) [[unlikely]] {
+      groups_.bind(operand.strides, view);
+    }
   }
 
   // fp32 sums in the workspace, as a tensor like the call's but with `rows` rows to a group. A group's lie together.
@@ -36,6 +44,11 @@ class WalkedRows {
       if (axis != axis_) stride *= shape_[axis];
     }
     return view;
+  }
+
+  // The same with `cols` values for each of the call's rows, and no gaps.
+  [[nodiscard]] View partials(char* data, std::int64_t cols) const {
+    return partials(data, group_rows(), cols, cols * std::int64_t{sizeof(float)});
   }
 
  private:

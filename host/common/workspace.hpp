@@ -13,10 +13,10 @@ namespace addnorm::detail {
 class Carver {
  public:
   explicit Carver(void* start, std::uintptr_t alignment = 128)
-      : start_(reinterpret_cast<std::uintptr_t>(start)), alignment_(alignment) {}
+      : alignment_(alignment), start_(aligned(reinterpret_cast<std::uintptr_t>(start))) {}
 
   char* take(std::int64_t bytes) {
-    const std::uintptr_t piece = aligned(start_) + used_;
+    const std::uintptr_t piece = start_ + used_;
     used_ += aligned(static_cast<std::uintptr_t>(bytes));
     return reinterpret_cast<char*>(piece);  // NOLINT(performance-no-int-to-ptr): the start may be null.
   }
@@ -25,8 +25,8 @@ class Carver {
  private:
   [[nodiscard]] std::uintptr_t aligned(std::uintptr_t n) const { return (n + alignment_ - 1) & -alignment_; }
 
-  std::uintptr_t start_;
   std::uintptr_t alignment_;
+  std::uintptr_t start_;
   std::uintptr_t used_ = 0;
 };
 

@@ -99,7 +99,7 @@ Status check_overflow(const Distribution& d, DType dtype) {
 }  // namespace
 
 Status check_fill(const Tensor& tensor, const Distribution& distribution, const Rng& rng, FillViews& views) {
-  const Lead lead{"tensor", tensor};
+  const Lead lead{"tensor", tensor, views.tensor};
   ADDNORM_TRY(describe_any(lead, views.tensor));
   ADDNORM_TRY(describe(rng, 1, lead, views.rng));
   ADDNORM_TRY(check_parameters(distribution));

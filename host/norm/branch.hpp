@@ -16,7 +16,8 @@ inline constexpr int kDraws = 1 << 16;
 
 // How many of the draws drop their element. All of them only if that was asked for.
 inline int dropped_draws(float dropout) {
-  if (dropout == 0 || dropout == 1) return dropout == 0 ? 0 : kDraws;
+  if (dropout <= 0) return 0;
+  if (dropout >= 1) return kDraws;
   return std::min(static_cast<int>(std::lrint(dropout * kDraws)), kDraws - 1);
 }
 
@@ -29,10 +30,9 @@ inline const View& column_gate(const BranchViews& v) { return has_row_gate(v) ? 
 // Only the general kernel draws for a shard that starts inside a Philox group.
 inline Access dropout_access(const BranchViews& v) { return v.rng.phase == 0 ? Access::aligned : Access::general; }
 
+// All but the operands.
 template <class Call>
-void fill_branch(Branch& branch, Norm norm, const Call& call, const BranchViews& v, const RowSpace& rows) {
-  rows.bind(branch.x_bias, v.x_bias);
-  rows.bind(branch.gate, v.gate);
+void fill_branch_options(Branch& branch, Norm norm, const Call& call, const BranchViews& v, const RowSpace& rows) {
   const int dropped = dropped_draws(call.dropout);
   bind(branch.dropout.rng, call.rng, v.rng, rows);
   // The scale follows the probability that the threshold really has. With a scale of 0, any threshold drops all.
@@ -41,6 +41,13 @@ void fill_branch(Branch& branch, Norm norm, const Call& call, const BranchViews&
   branch.residual_scale = call.residual_scale;
   branch.row_gate = has_row_gate(v);
   branch.normalizes = norm != Norm::none;
+}
+
+inline void fill_branch(Branch& branch, Norm norm, const NormForward& call, const BranchViews& v,
+                        const RowSpace& rows) {
+  rows.bind(branch.x_bias, v.x_bias);
+  rows.bind(branch.gate, v.gate);
+  fill_branch_options(branch, norm, call, v, rows);
 }
 
 }  // namespace addnorm::detail

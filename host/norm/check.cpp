@@ -28,6 +28,13 @@ Status describe_branch(const Call& call, const Lead& lead, const Shape& shape, B
   return describe_dropout(call.dropout, call.rng, lead, views.rng);
 }
 
+template <class Call, class CallViews>
+Status describe_statistics(const Call& call, const Lead& lead, CallViews& views) {
+  ADDNORM_TRY(describe("mean", call.mean, Fit::per_row, lead, lead.view.shape, views.mean));
+  if (call.rstd.present && convert_like("rstd", call.rstd, {"mean", call.mean, views.mean}, views.rstd)) return {};
+  return describe("rstd", call.rstd, Fit::per_row, lead, lead.view.shape, views.rstd);
+}
+
 template <class Call>
 Status describe_addends(const Call& call, const Lead& lead, ForwardViews& views) {
   ADDNORM_TRY(describe_lead(lead, views.x));
@@ -53,7 +60,7 @@ Status describe_addend_gradients(const Call& call, const Lead& lead, const Shape
 }  // namespace
 
 Status describe(const NormForward& call, ForwardViews& views) {
-  const Lead lead{"x", call.x};
+  const Lead lead{"x", call.x, views.x};
   ADDNORM_TRY(describe_addends(call, lead, views));
   if (!call.y.present && !call.quantized.codes.present) return {kInvalid, "y is required, or quantized.codes"};
   const Shape& shape = views.x.shape;
@@ -61,35 +68,33 @@ Status describe(const NormForward& call, ForwardViews& views) {
   ADDNORM_TRY(describe("bias", call.bias, Fit::broadcast, lead, shape, views.bias));
   ADDNORM_TRY(describe("sum", call.sum, Fit::same, lead, shape, views.sum));
   ADDNORM_TRY(describe("y", call.y, Fit::same, lead, shape, views.y));
-  ADDNORM_TRY(describe("mean", call.mean, Fit::per_row, lead, shape, views.mean));
-  ADDNORM_TRY(describe("rstd", call.rstd, Fit::per_row, lead, shape, views.rstd));
+  ADDNORM_TRY(describe_statistics(call, lead, views));
   ADDNORM_TRY(describe(call.quantized, lead, shape, views.quantized));
   return check_eps(call.eps);
 }
 
 Status describe(const AddForward& call, ForwardViews& views) {
-  const Lead lead{"x", call.x};
+  const Lead lead{"x", call.x, views.x};
   ADDNORM_TRY(describe_addends(call, lead, views));
   if (!call.sum.present) return {kInvalid, "sum is required"};
   return describe("sum", call.sum, Fit::same, lead, views.x.shape, views.y);
 }
 
 Status describe(const MaskCall& call, ForwardViews& views) {
-  const Lead lead{"mask", call.mask};
+  const Lead lead{"mask", call.mask, views.y};
   ADDNORM_TRY(describe_lead(lead, views.y));
   return describe_dropout(call.dropout, call.rng, lead, views.rng);
 }
 
 Status describe(const NormBackward& call, BackwardViews& views) {
-  const Lead lead{"sum", call.sum};
+  const Lead lead{"sum", call.sum, views.sum};
   ADDNORM_TRY(describe_lead(lead, views.sum));
   if (!call.dy.present) return {kInvalid, "dy is required"};
   const Shape& shape = views.sum.shape;
   ADDNORM_TRY(describe("dy", call.dy, Fit::same, lead, shape, views.dy));
   ADDNORM_TRY(describe("dsum", call.dsum, Fit::same, lead, shape, views.dsum));
   ADDNORM_TRY(describe("weight", call.weight, Fit::broadcast, lead, shape, views.weight));
-  ADDNORM_TRY(describe("mean", call.mean, Fit::per_row, lead, shape, views.mean));
-  ADDNORM_TRY(describe("rstd", call.rstd, Fit::per_row, lead, shape, views.rstd));
+  ADDNORM_TRY(describe_statistics(call, lead, views));
   ADDNORM_TRY(describe("dweight", call.dweight, Fit::broadcast, lead, shape, views.dweight));
   ADDNORM_TRY(describe("dbias", call.dbias, Fit::broadcast, lead, shape, views.dbias));
   ADDNORM_TRY(check_gradient(call.dweight, views.dweight, call.weight, views.weight));
@@ -98,7 +103,7 @@ Status describe(const NormBackward& call, BackwardViews& views) {
 }
 
 Status describe(const AddBackward& call, BackwardViews& views) {
-  const Lead lead{"dsum", call.dsum};
+  const Lead lead{"dsum", call.dsum, views.dy};
   ADDNORM_TRY(describe_lead(lead, views.dy));
   return describe_addend_gradients(call, lead, views.dy.shape, views);
 }
@@ -116,17 +121,20 @@ Status describe(const AddBackward& call, BackwardViews& views) {
                       Present(v.dx, v.dresidual, v.dweight, v.dbias, v.dx_bias, v.dgate), {}, Present(v.mean, v.rstd));
 }
 
+// Member by member: for an initializer, GCC clears each absent tensor with a slow string instruction.
 NormForward without_norm(const AddForward& call) {
-  return {.x = call.x,
-          .residual = call.residual,
-          .y = call.sum,
-          .rounding = {.sum = false},
-          .dependent_launch = call.dependent_launch,
-          .x_bias = call.x_bias,
-          .gate = call.gate,
-          .residual_scale = call.residual_scale,
-          .dropout = call.dropout,
-          .rng = call.rng};
+  NormForward terms;
+  terms.x = call.x;
+  terms.residual = call.residual;
+  terms.y = call.sum;
+  terms.rounding.sum = false;
+  terms.dependent_launch = call.dependent_launch;
+  terms.x_bias = call.x_bias;
+  terms.gate = call.gate;
+  terms.residual_scale = call.residual_scale;
+  terms.dropout = call.dropout;
+  terms.rng = call.rng;
+  return terms;
 }
 
 NormForward without_norm(const MaskCall& call) {
@@ -134,21 +142,23 @@ NormForward without_norm(const MaskCall& call) {
 }
 
 NormBackward without_norm(const AddBackward& call) {
-  return {.dy = call.dsum,
-          .dx = call.dx,
-          .dresidual = call.dresidual,
-          .accumulate = call.accumulate,
-          .workspace = call.workspace,
-          .sm_margin = call.sm_margin,
-          .dependent_launch = call.dependent_launch,
-          .x = call.x,
-          .x_bias = call.x_bias,
-          .gate = call.gate,
-          .dx_bias = call.dx_bias,
-          .dgate = call.dgate,
-          .residual_scale = call.residual_scale,
-          .dropout = call.dropout,
-          .rng = call.rng};
+  NormBackward terms;
+  terms.dy = call.dsum;
+  terms.dx = call.dx;
+  terms.dresidual = call.dresidual;
+  terms.accumulate = call.accumulate;
+  terms.workspace = call.workspace;
+  terms.sm_margin = call.sm_margin;
+  terms.dependent_launch = call.dependent_launch;
+  terms.x = call.x;
+  terms.x_bias = call.x_bias;
+  terms.gate = call.gate;
+  terms.dx_bias = call.dx_bias;
+  terms.dgate = call.dgate;
+  terms.residual_scale = call.residual_scale;
+  terms.dropout = call.dropout;
+  terms.rng = call.rng;
+  return terms;
 }
 
 }  // namespace addnorm::detail

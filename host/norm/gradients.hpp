@@ -5,9 +5,14 @@
 #include <cstdint>
 
 #include "common/walk.hpp"
+#include "norm/branch.hpp"
 #include "norm/check.hpp"
 
 namespace addnorm::detail {
+
+inline bool dresidual_is_dx(const NormBackward& call, const BackwardViews& v) {
+  return !v.gate && dropped_draws(call.dropout) == 0 && (!v.dresidual || call.residual_scale == 1);
+}
 
 // A view that does not apply is kAbsent.
 struct Gradients {
@@ -45,9 +50,8 @@ inline WalkedRows choose_walk(const Shape& shape, const Gradients& gradients, co
   int walk = kNoAxis;
   std::int64_t best = 0;
   for (int axis = 0; axis < kColAxis; ++axis) {
-    const auto varies = [&](const View& view) { return view.strides[axis] != 0; };
-    if (shape[axis] == 1 || any_present(gradients.summed, varies)) continue;
-    const std::int64_t merit = shape[axis] * (shape[axis] >= 16 && !any_present(parameters, varies) ? 1024 : 1);
+    if (shape[axis] == 1 || vary_along(gradients.summed, axis)) continue;
+    const std::int64_t merit = shape[axis] * (shape[axis] >= 16 && !vary_along(parameters, axis) ? 1024 : 1);
     if (merit < best) continue;
     walk = axis;
     best = merit;

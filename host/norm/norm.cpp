@@ -15,7 +15,8 @@ namespace {
 template <class Call>
 [[gnu::flatten]] Status run_forward(Norm norm, const Call& checked, const NormForward& call, Stream stream,
                                     const std::optional<Geometry>& forced) {
-  ForwardViews views;
+  Zeroed<ForwardViews> zeroed;
+  ForwardViews& views = zeroed.value;
   Device device;
   ADDNORM_TRY(prepare(checked, views, device, stream));
   const ForwardPlan p = plan(norm, call, views, device, forced);
@@ -31,7 +32,8 @@ template <class Call>
 template <class Call>
 [[gnu::flatten]] Status run_backward(Norm norm, const Call& checked, const NormBackward& call, Stream stream,
                                      const std::optional<Geometry>& forced) {
-  BackwardViews views;
+  Zeroed<BackwardViews> zeroed;
+  BackwardViews& views = zeroed.value;
   Device device;
   ADDNORM_TRY(prepare(checked, views, device, stream));
   ADDNORM_TRY(check_margin(call.sm_margin, device));
@@ -45,7 +47,10 @@ template <class Call>
   if (error == cudaSuccess && p.main.shape.blocks > 0) {
     error = p.fusion ? launch(p.main.args) : launch(static_cast<const BackwardArgs&>(p.main.args));
   }
-  if (error == cudaSuccess && p.reduce.shape.blocks > 0) error = launch_reduce(p.reduce.shape, p.reduce.args, queue);
+  if (error == cudaSuccess) {
+    const ReducePlan reduce = plan_reduce(p, call, views, device);
+    if (reduce.shape.blocks > 0) error = launch_reduce(reduce.shape, reduce.args, queue);
+  }
   return to_status(error, "launching the backward kernels");
 }
 

@@ -8,6 +8,7 @@
 #include "common/device.hpp"
 #include "common/plan.hpp"
 #include "common/reduction.hpp"
+#include "common/walk.hpp"
 #include "norm/check.hpp"
 #include "norm/geometry.hpp"
 #include "norm/launch.hpp"
@@ -20,12 +21,14 @@ struct ForwardPlan : Launch<FusedForwardArgs> {
   bool fusion = false;  // Otherwise the kernel is a plain one, and takes only the ForwardArgs.
 };
 
+// All but the last kernel, which plan_reduce() derives from this.
 struct BackwardPlan {
   Geometry geometry;
   std::optional<Launch<BackwardArgs>> row_sums;  // For streamed rows.
   Launch<FusedBackwardArgs> main;
   bool fusion = false;  // Otherwise the main kernel is a plain one, and takes only the BackwardArgs.
-  ReducePlan reduce;
+  Shape shape{};        // The call's, collapsed.
+  int walked_axis = kNoAxis;
   std::size_t workspace_bytes = 0;
 };
 
@@ -34,6 +37,10 @@ ForwardPlan plan(Norm norm, const NormForward& call, const ForwardViews& views, 
                  const std::optional<Geometry>& forced);
 BackwardPlan plan(Norm norm, const NormBackward& call, const BackwardViews& views, const Device& device,
                   const std::optional<Geometry>& forced);
+
+// The kernel that finishes the gradients. No refusal depends on it, so a call plans it while the main one runs.
+ReducePlan plan_reduce(const BackwardPlan& plan, const NormBackward& call, const BackwardViews& views,
+                       const Device& device);
 
 // The public calls, with the geometry forced. Any geometry within the kernels' limits serves any width.
 Status run(Norm norm, const NormForward& call, Stream stream, const std::optional<Geometry>& forced);

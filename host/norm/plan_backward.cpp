@@ -36,18 +36,12 @@ int64_t most_partitions(int64_t rows, int64_t units, int clusters, bool has_sums
     partitions = std::max(partitions, std::min(kMostWaves * clusters / units, rows / 32));
   }
   // Time on the rows falls as 1 / P, and time on the partial sums grows with P. Taking a lone SM to move twice its
-  // share of the bandwidth, they balance here.
-  const double balance = std::sqrt(static_cast<double>(rows) * clusters / static_cast<double>(units)) / 2;
-  if (has_sums) partitions = std::min(partitions, static_cast<int64_t>(balance) + 1);
-  return std::min(partitions, rows);
-}
-
-// With no rows, whatever gradients have elements are sums of nothing.
-void plan_empty(const NormBackward& call, const BackwardViews& v, const Device& device, ReducePlan& reduce) {
-  for (const View* gradient : {&v.dresidual, &v.dweight, &v.dbias, &v.dx_bias, &v.dgate}) {
-    if (gradient->empty() || (call.accumulate && gradient != &v.dresidual)) continue;
-    reduce.add(View{}, gradient->shape, *gradient, false, device.sms);
+  // share of the bandwidth, they balance at `balance`. The test spares most calls the wait for a root.
+  if (has_sums && rows * clusters < 4 * partitions * partitions * units) {
+    const double balance = std::sqrt(static_cast<double>(rows) * clusters / static_cast<double>(units)) / 2;
+    partitions = std::min(partitions, static_cast<int64_t>(balance) + 1);
   }
+  return std::min(partitions, rows);
 }
 
 // Each step fills in its part of the plan, and may rely on those before it.
@@ -58,15 +52,18 @@ class Planner {
 
   void run(const std::optional<Geometry>& forced) {
     plan_.geometry = forced ? *forced : geometry();
+    plan_.shape = walk_.shape();
+    plan_.walked_axis = walk_.axis();
     block_ = plan_.geometry;
     // The main kernel gives each tile of a wider row to a block of its own.
     if (cols_ > block_.tile_cols()) block_.cluster = 1;
-    divide_rows();
     describe_operands();
+    divide_rows();
     if (fused_) describe_fusion();
     pick_kernel();
     lay_out_block();
-    finish_gradients();
+    describe_items();
+    reserve_partials();
     if (streamed()) sum_rows_first();
     plan_.workspace_bytes = workspace_.bytes();
   }
@@ -76,8 +73,7 @@ class Planner {
 
   // fp32 values in the workspace: `cols` of them for each of the call's rows.
   View take_rows(int64_t cols) {
-    const int64_t row_bytes = cols * int64_t{sizeof(float)};
-    return walk_.partials(workspace_.take(row_count(walk_.shape()) * row_bytes), rows_, cols, row_bytes);
+    return walk_.partials(workspace_.take(row_count(walk_.shape()) * cols * int64_t{sizeof(float)}), cols);
   }
 
   // What the fused kernel keeps in fp32 beside the weight, in the order of their slots.
@@ -91,7 +87,7 @@ class Planner {
       // The first slot may have to pass any fp32 output. Shapes and strides must have no say in a row's bits.
       int col_bytes = 2 * sizeof(float) + v_.dy.element_bytes + v_.dsum.element_bytes + x_.element_bytes;
       for (const View* view : {&v_.gate, &x_bias_, &v_.dx_bias, &v_.dgate}) col_bytes += *view ? sizeof(float) : 0;
-      room.shared_bytes = device_.shared_bytes * kBackwardColBytes / std::max(col_bytes, kBackwardColBytes);
+      if (col_bytes > kBackwardColBytes) room.shared_bytes = device_.shared_bytes * kBackwardColBytes / col_bytes;
     }
     return (norm_ == Norm::none ? tile_geometry : choose_geometry)(Direction::backward, v_.dy.dtype, cols_, room);
   }
@@ -107,6 +103,14 @@ class Planner {
         groups == 1 ? most : std::max(groups, std::min(kMostWaves * clusters / tiles_, groups * rows_));
     rows_per_block_ = ceil_div(rows_, most);
     partitions_ = ceil_div(rows_, rows_per_block_);
+    plan_.main.args.items = units * partitions_;
+  }
+
+  void describe_items() {
+    BackwardArgs& args = plan_.main.args;
+    args.group_rows = make_divisor(rows_);
+    args.partitions = make_divisor(partitions_);
+    args.tiles = make_divisor(tiles_);
   }
 
   void describe_operands() {
@@ -114,10 +118,6 @@ class Planner {
     if (*gradients_.summed_dresidual && !dresidual_is_dx_) dresidual_ = take_rows(cols_);
     BackwardArgs& args = plan_.main.args;
     walk_.groups().bind(args.groups);
-    args.group_rows = make_divisor(rows_);
-    args.partitions = make_divisor(partitions_);
-    args.tiles = make_divisor(tiles_);
-    args.items = walk_.groups().axes().count * tiles_ * partitions_;
     args.spec = make_spec(norm_, call_.eps, cols_);
     walk_.bind(args.dy, v_.dy);
     walk_.bind(args.dsum, v_.dsum);
@@ -141,7 +141,7 @@ class Planner {
     if (*gradients_.row_dgate) dgate_spans_ = take_rows(ceil_div<int64_t>(cols_, span_cols));
     BackwardFusion& fusion = plan_.main.args;
     plan_.fusion = true;
-    fill_branch(fusion, norm_, call_, v_, walk_.groups());
+    fill_branch_options(fusion, norm_, call_, v_, walk_.groups());
     walk_.bind(fusion.x_bias, x_bias_);
     walk_.bind(fusion.gate, v_.gate);
     walk_.bind(fusion.x, x_);
@@ -215,25 +215,18 @@ class Planner {
 
   // Null if there is no such gradient.
   float* take_partials(Gradients::Parameter parameter) {
-    const View& gradient = *gradients_.summed[parameter];
-    if (!gradient) return nullptr;
-    const int64_t row_bytes = plan_.main.args.partial_cols * int64_t{sizeof(float)};
-    const View partials =
-        walk_.partials(workspace_.take(most_partial_rows_ * row_bytes), partitions_, cols_, row_bytes);
-    plan_.reduce.add(partials, partials.shape, gradient, call_.accumulate, sms_);
-    return reinterpret_cast<float*>(partials.data);
+    if (!*gradients_.summed[parameter]) return nullptr;
+    const int64_t values = most_partial_rows_ * plan_.main.args.partial_cols;
+    return reinterpret_cast<float*>(workspace_.take(values * int64_t{sizeof(float)}));
   }
 
-  void finish_gradients() {
+  void reserve_partials() {
     plan_.main.args.dweight_partials = take_partials(Gradients::weight);
     plan_.main.args.dbias_partials = take_partials(Gradients::bias);
     if (fused_) {
       plan_.main.args.dx_bias_partials = take_partials(Gradients::x_bias);
       plan_.main.args.dgate_partials = take_partials(Gradients::gate);
     }
-    if (dgate_spans_) plan_.reduce.add(dgate_spans_, dgate_spans_.shape, v_.dgate, call_.accumulate, sms_);
-    if (*gradients_.summed_dresidual)
-      plan_.reduce.add(dresidual_is_dx_ ? v_.dx : dresidual_, walk_.shape(), v_.dresidual, false, sms_);
   }
 
   void sum_rows_first() {
@@ -262,8 +255,7 @@ class Planner {
 
   const View& x_ = v_.dgate ? v_.x : kAbsent;
   const View& x_bias_ = v_.dgate ? v_.x_bias : kAbsent;
-  const bool dresidual_is_dx_ =
-      !v_.gate && dropped_draws(call_.dropout) == 0 && (!v_.dresidual || call_.residual_scale == 1);
+  const bool dresidual_is_dx_ = dresidual_is_dx(call_, v_);
   const bool fused_ = norm_ == Norm::none || !dresidual_is_dx_ || v_.dx_bias || v_.dgate;
   const int sms_ = device_.sms - call_.sm_margin;
   const Gradients gradients_{v_};
@@ -287,11 +279,7 @@ class Planner {
 [[gnu::flatten]] BackwardPlan plan(Norm norm, const NormBackward& call, const BackwardViews& views,
                                    const Device& device, const std::optional<Geometry>& forced) {
   BackwardPlan plan;
-  if (views.dy.empty()) {
-    plan_empty(call, views, device, plan.reduce);
-  } else {
-    Planner(norm, call, views, device, plan).run(forced);
-  }
+  if (!views.dy.empty()) Planner(norm, call, views, device, plan).run(forced);
   return plan;
 }
 
