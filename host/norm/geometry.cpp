@@ -35,12 +35,11 @@ bool has_kernel(const Geometry& geometry) {
 // Shared memory must do for fp32 streams in the general kernel, so that no operand has a say in the geometry.
 int most_threads(Direction direction, int thread_cols, const Device& device) {
   const bool forward = direction == Direction::forward;
-  const int span_cols = kWarpSize * std::max(thread_cols, kFullThreadCols);
+  const bool wide = thread_cols > kFullThreadCols;
+  const int span_cols = kWarpSize * (wide ? widest_cols(direction) : kFullThreadCols);
   const int warp_bytes = (forward ? 2 : kBackwardColBytes / 4) * slot_bytes(span_cols, sizeof(float), Access::general);
   const int room = device.shared_bytes - team_bytes(kMaxTeamThreads / kWarpSize * kMaxCluster);
-  const int most = !forward                        ? kMaxBackwardTeamThreads
-                   : thread_cols > kFullThreadCols ? kMaxWideTeamThreads
-                                                   : kMaxTeamThreads;
+  const int most = wide ? kMaxWideTeamThreads : forward ? kMaxTeamThreads : kMaxBackwardTeamThreads;
   return std::min(most, room / warp_bytes * kWarpSize);
 }
 
@@ -54,7 +53,17 @@ int default_cluster(Direction direction, DType dtype, std::int64_t cols, const D
   return cluster;
 }
 
-// An SM's time per row, up to a factor. A thread's addresses and row sums cost as much as `overhead` columns.
+// A thread's addresses and row sums cost as much as so many columns.
+constexpr int kOverhead = 20;
+constexpr int kShiftedOverhead = 30;
+
+// Whether a LayerNorm could take over 5 instructions a byte: forward without a residual, or misaligned backward.
+bool is_too_empty(Direction direction, const Geometry& geometry, std::int64_t cols) {
+  const double work = geometry.threads * geometry.cluster * (geometry.thread_cols + kOverhead);
+  return work > (direction == Direction::forward ? 1.87 : 2.19) * static_cast<double>(cols);
+}
+
+// An SM's time per row, up to a factor.
 double cost(Direction direction, const Geometry& geometry, int overhead) {
   if (direction == Direction::forward) return geometry.threads * (geometry.thread_cols + overhead);
   // Backward has one block, whose warps take turns on four schedulers and wait about as long again for the sums.
@@ -77,7 +86,7 @@ Geometry fit(Direction direction, std::int64_t cols, int thread_cols, int cluste
 [[gnu::flatten]] Geometry default_geometry(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
   const int cluster = default_cluster(direction, dtype, cols, device);
   const bool odd = dtype != DType::f32 && cols % kThreadColsStep != 0;
-  const int overhead = odd ? 30 : 20;
+  const int overhead = odd ? kShiftedOverhead : kOverhead;
   Geometry best = fit(direction, cols, kFullThreadCols, cluster, device);
   // False if such threads cannot hold the row.
   const auto consider = [&](const Geometry& geometry) {
@@ -90,7 +99,13 @@ Geometry fit(Direction direction, std::int64_t cols, int thread_cols, int cluste
     const Geometry geometry = fit(direction, cols, thread_cols, cluster, device);
     if (!has_kernel(geometry) || !consider(geometry)) break;
   }
-  if (odd) consider(fit(direction, cols, wide_cols(direction), cluster, device));
+  if (dtype == DType::f32 || !(odd || is_too_empty(direction, best, cols))) return best;
+  // Few rows are quicker on narrow threads, so these take over only where those have too much to do.
+  const int widest = odd ? widest_cols(direction, Access::shifted) : widest_cols(direction);
+  for (int thread_cols = odd ? widest : kFullThreadCols + kThreadColsStep; thread_cols <= widest;
+       thread_cols += kThreadColsStep) {
+    consider(fit(direction, cols, thread_cols, cluster, device));
+  }
   return best;
 }
 

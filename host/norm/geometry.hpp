@@ -15,8 +15,8 @@ enum class Direction : std::uint8_t { forward, backward };
 // Backward's geometries leave each column this much shared memory: sum, dy, dsum and weight, in fp32.
 inline constexpr int kBackwardColBytes = 16;
 
-constexpr int wide_cols(Direction direction) {
-  return direction == Direction::forward ? kWideForwardCols : kWideBackwardCols;
+constexpr int widest_cols(Direction direction, Access access = Access::general) {
+  return direction == Direction::forward ? widest_forward_cols(access) : kWidestBackwardCols;
 }
 
 // It fixes the order of every row sum, and so a row's bits: it may depend on the width, the type and the GPU, and on

@@ -9,8 +9,10 @@ namespace addnorm::detail {
 
 KernelChoice choose_kernel(Catalog compiled, Access access, DType main, const Geometry& geometry) {
   KernelChoice kernel{access, main, std::min(geometry.threads, kWarpSize), geometry.thread_cols};
-  while (!compiled(kernel) && (kernel.thread_cols < kFullThreadCols || kernel.access != Access::general)) {
-    if (kernel.thread_cols < kFullThreadCols) {
+  // Shared memory was sized for no more.
+  const int most_cols = geometry.thread_cols > kFullThreadCols ? kWidestForwardCols : kFullThreadCols;
+  while (!compiled(kernel) && (kernel.thread_cols < most_cols || kernel.access != Access::general)) {
+    if (kernel.thread_cols < most_cols) {
       kernel.thread_cols += kThreadColsStep;
     } else {
       kernel.access = kernel.access == Access::aligned ? Access::shifted : Access::general;

@@ -161,7 +161,7 @@ class Planner {
     if (extras || args.items > INT32_MAX / 2) access = Access::general;
     Geometry served = block_;
     if (streamed()) served.thread_cols = kFullThreadCols;  // See takes_streamed_rows().
-    plan_.main.kernel = choose_kernel(fused_ ? kBackwardKernels<true> : kBackwardKernels<false>,
+    plan_.main.kernel = choose_kernel(fused_ ? has_backward_kernel<true> : has_backward_kernel<false>,
                                       std::max(access, dropout_access(v_)), v_.dy.dtype, served);
   }
 

@@ -37,10 +37,10 @@ KernelChoice plan_kernel(const ForwardPlan& plan, DType main, const ForwardViews
   // The aligned kernel writes the sum before it reads the weight and the bias.
   if (v.sum && (v.sum.data == v.weight.data || v.sum.data == v.bias.data)) access = std::max(access, Access::shifted);
   if (!plan.fusion) {
-    return choose_kernel(plan.streamed ? has_streaming_kernel<kFullThreadCols> : kForwardKernels<false>, access, main,
-                         plan.geometry);
+    return choose_kernel(plan.streamed ? has_streaming_kernel<kFullThreadCols> : has_forward_kernel<false>, access,
+                         main, plan.geometry);
   }
-  return choose_kernel(plan.streamed ? has_fused_streaming_kernel : kForwardKernels<true>,
+  return choose_kernel(plan.streamed ? has_fused_streaming_kernel : has_forward_kernel<true>,
                        std::max({access, dropout_access(v), code_access(q)}), main, plan.geometry);
 }
 

@@ -28,7 +28,7 @@ cudaError_t with_variant(const KernelChoice& choice, Body body) {
   return with_constant<Access::aligned, Access::shifted, Access::general>(choice.access, [&]<class A>(A) {
     return with_constant<DType::f32, DType::f16, DType::bf16>(choice.dtype, [&]<class D>(D) {
       return with_constant<4, 8, 16, 32>(choice.lanes, [&]<class L>(L) {
-        return with_constant<8, 16, 24, 32, 40, 48>(choice.thread_cols, [&]<class C>(C) {
+        return with_constant<8, 16, 24, 32, 40, 48, 56>(choice.thread_cols, [&]<class C>(C) {
           // A general kernel takes only its pack size from the main type.
           constexpr DType kMain = A::value == Access::general && D::value == DType::f16 ? DType::bf16 : D::value;
           if constexpr (kCompiled({A::value, kMain, L::value, C::value})) {

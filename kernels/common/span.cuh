@@ -65,7 +65,7 @@ class Span {
   static constexpr bool kOneShift = kAligned || kLanes == kWarpSize;  // In all of a warp.
   static constexpr bool kReadsCache = V::kAccess != Access::general && kOneShift;
   // The compiler starts unconditional loads early, which takes registers.
-  static constexpr bool kHasSpareRegisters = V::kThreadCols < kFullThreadCols;
+  static constexpr bool kHasSpareRegisters = V::kThreadCols != kFullThreadCols;
 
  public:
   // Span `index` of the tile that starts at `tile_start`. Without a row it is empty: it reads zeros and stores nothing.

@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(backward_block_threads(V::kAccess, V::kThreadC
 template <class Args>
 cudaError_t launch_backward(const KernelChoice& kernel, const LaunchShape& shape, const Args& args,
                             const Queue& queue) {
-  return with_variant<kBackwardKernels<kFused<Args>>>(
+  return with_variant<has_backward_kernel<kFused<Args>>>(
       kernel, [&]<class V>(V) { return launch_kernel<norm_backward<V, Args>>(shape, args, queue); });
 }
 

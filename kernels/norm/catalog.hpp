@@ -10,15 +10,20 @@ inline constexpr int kMaxTeamThreads = 512;
 inline constexpr int kMaxStreamingThreads = 384;  // A loop over tiles keeps every operand's address in registers.
 inline constexpr int kRowSumsThreadCols = 16;
 
-// A thread that shifts 16-bit rows has the overhead of 30 columns, however few it holds. So at odd widths there are
-// also *wide* threads, with as many as their registers allow.
-inline constexpr int kWideForwardCols = 48;
-inline constexpr int kWideBackwardCols = 40;
+// A thread's overhead is the same however few columns it holds. So 16-bit rows that would leave many threads half empty
+// get *wide* ones, with up to as many as their registers allow.
+inline constexpr int kWidestForwardCols = 56;
+constexpr int widest_forward_cols(Access access) { return access == Access::shifted ? 48 : kWidestForwardCols; }
+inline constexpr int kWidestBackwardCols = 40;
 inline constexpr int kMaxWideTeamThreads = 256;
 
 // The forward threads that an SM must have registers for. Any more, and some compiler spills.
 constexpr int forward_sm_threads(KernelChoice k, bool fused) {
-  if (k.thread_cols == kWideForwardCols) return k.access == Access::general ? 384 : 512;
+  if (k.thread_cols > kFullThreadCols) {
+    if (k.access == Access::general) return kMaxWideTeamThreads;
+    if (fused) return k.thread_cols == kWidestForwardCols ? 384 : 512;
+    return k.thread_cols == 40 ? 640 : 512;
+  }
   if (fused) return k.access != Access::aligned ? kMaxTeamThreads : k.thread_cols < kFullThreadCols ? 768 : 640;
   if (k.access == Access::aligned && k.dtype != DType::f32 && k.thread_cols < kFullThreadCols) return 1024;
   if (k.access != Access::general) return 768;
@@ -43,20 +48,31 @@ constexpr bool has_plain_kernel(const KernelChoice& k) {
 // 512 others.
 constexpr bool has_fused_kernel(const KernelChoice& k) {
   if (k.access == Access::general) return k.thread_cols >= kFullThreadCols;
-  const int fewest_cols = k.access == Access::aligned ? 512 : 640;
-  return k.dtype != DType::f32 && k.lanes >= 16 && k.lanes * k.thread_cols >= fewest_cols && k.thread_cols >= 24;
+  return k.dtype != DType::f32 && k.lanes * k.thread_cols > (k.access == Access::aligned ? 256 : 512) &&
+         k.thread_cols >= (k.lanes == kWarpSize ? 24 : kFullThreadCols);
 }
 
-template <int kWideCols, bool kFusion>
-constexpr bool has_resident_kernel(const KernelChoice& k) {
-  const bool wide = k.thread_cols == kWideCols && k.dtype != DType::f32 && k.access != Access::aligned;
-  return (wide || k.thread_cols <= kFullThreadCols) && (kFusion ? has_fused_kernel(k) : has_plain_kernel(k));
+// Of the wide threads, these sizes leave no width far from one that it fills.
+constexpr bool is_forward_size(const KernelChoice& k) {
+  if (k.thread_cols <= kFullThreadCols) return true;
+  if (k.dtype == DType::f32) return false;
+  return k.thread_cols == widest_forward_cols(k.access) || (k.access == Access::aligned && k.thread_cols == 40);
+}
+
+constexpr bool is_backward_size(const KernelChoice& k) {
+  return k.thread_cols <= kFullThreadCols ||
+         (k.thread_cols == kWidestBackwardCols && k.dtype != DType::f32 && k.access != Access::aligned);
 }
 
 template <bool kFusion>
-inline constexpr Catalog kForwardKernels = has_resident_kernel<kWideForwardCols, kFusion>;
+constexpr bool has_forward_kernel(const KernelChoice& k) {
+  return is_forward_size(k) && (kFusion ? has_fused_kernel(k) : has_plain_kernel(k));
+}
+
 template <bool kFusion>
-inline constexpr Catalog kBackwardKernels = has_resident_kernel<kWideBackwardCols, kFusion>;
+constexpr bool has_backward_kernel(const KernelChoice& k) {
+  return is_backward_size(k) && (kFusion ? has_fused_kernel(k) : has_plain_kernel(k));
+}
 
 // Which backward kernels can start from the row sums of a streamed row.
 constexpr bool takes_streamed_rows(KernelChoice k) { return k.lanes == kWarpSize && k.thread_cols == kFullThreadCols; }

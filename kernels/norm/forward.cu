@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(forward_sm_threads(V::kChoice, kFused<Args>), 
 
 template <class Args>
 cudaError_t launch_forward(const KernelChoice& kernel, const LaunchShape& shape, const Args& args, const Queue& queue) {
-  return with_variant<kForwardKernels<kFused<Args>>>(
+  return with_variant<has_forward_kernel<kFused<Args>>>(
       kernel, [&]<class V>(V) { return launch_kernel<norm_forward<V, Args>>(shape, args, queue); });
 }
 

@@ -62,10 +62,10 @@ TEST(Branch, EveryKernel) {
   }
 }
 
-// These widths get wide threads, both ways.
+// These widths get wide threads: the odd ones both ways, the others at least in forward.
 TEST(Branch, WideThreads) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
-    for (const int cols : {131, 259, 515, 1027, 2051}) {
+    for (const int cols : {131, 259, 515, 1027, 2051, 136, 320, 400, 640, 800, 1032, 1600, 2560}) {
       for (const Case& variant : variants(whole_fusion({.dtype = dtype, .shape = {5, cols}}))) verify(variant);
     }
   }

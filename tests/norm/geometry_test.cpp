@@ -17,7 +17,7 @@ void verify_one_way(Direction direction, const Case& spec) {
 
 // Each kernel that serves this direction: all types, norms and variants, and each count of columns in a thread.
 void verify_kernels(Direction direction, int threads, int cluster, std::int64_t rows, double tiles) {
-  for (const int thread_cols : {8, 16, 24, 32, wide_cols(direction)}) {
+  for (int thread_cols = 8; thread_cols <= widest_cols(direction); thread_cols += 8) {
     const Geometry geometry{thread_cols, threads, cluster};
     const auto cols = static_cast<std::int64_t>(tiles * geometry.tile_cols() / 8) * 8;
     for (const DType dtype : kDTypes) {

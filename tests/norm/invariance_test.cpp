@@ -32,7 +32,7 @@ std::vector<Case> cases() {
   for (const Case& spec : row_kinds({.norm = Norm::rms, .dtype = DType::f16, .statistics = false}, kRows)) {
     all.push_back(spec);
   }
-  for (const int cols : {3, 128, 259, 1001, 1027, 4096}) all.push_back({.shape = {kRows, cols}});
+  for (const int cols : {3, 128, 259, 1001, 1027, 1152, 1600, 4096}) all.push_back({.shape = {kRows, cols}});
   return all;
 }
 

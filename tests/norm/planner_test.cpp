@@ -46,10 +46,9 @@ bool within_limits(const Geometry& geometry, const Question& question) {
   const auto [thread_cols, threads, cluster] = geometry;
   const int most_threads =
       question.direction == Direction::forward ? detail::kMaxTeamThreads : detail::kMaxBackwardTeamThreads;
-  const bool may_be_wide =
-      question.dtype != DType::f32 && question.cols % 8 != 0 && geometry.tile_cols() >= question.cols && threads <= 256;
-  const bool compiled = (thread_cols > 0 && thread_cols % 8 == 0 && thread_cols <= 32) ||
-                        (may_be_wide && thread_cols == wide_cols(question.direction));
+  const bool may_be_wide = question.dtype != DType::f32 && geometry.tile_cols() >= question.cols && threads <= 256;
+  const bool compiled =
+      thread_cols > 0 && thread_cols % 8 == 0 && thread_cols <= (may_be_wide ? widest_cols(question.direction) : 32);
   const bool whole_warps = threads > 0 && threads % 32 == 0 && threads <= most_threads;
   const bool part_of_a_warp =
       threads >= 4 && 32 % threads == 0 && cluster == 1 && geometry.tile_cols() >= question.cols;
@@ -80,12 +79,20 @@ TEST(Planner, ReadsRowsOfUpTo65536ColumnsOnceOnHopper) {
   }
 }
 
-// An odd width's threads cost much the same however few columns they hold.
-TEST(Planner, GivesOddWidthsTwentyColumnsAThread) {
+// A thread costs much the same however few columns it holds.
+TEST(Planner, GivesEach16BitThreadEnoughColumns) {
   for (const Question& question : questions()) {
-    if (question.dtype == DType::f32 || question.cols % 8 == 0 || question.cols < 80) continue;
+    if (question.dtype == DType::f32 || question.cols < 96) continue;
     const Geometry geometry = question.chosen();
-    ASSERT_GE(question.cols, 20 * geometry.threads * geometry.cluster) << question;
+    const int enough = question.direction == Direction::forward ? 23 : 20;
+    ASSERT_GE(question.cols, enough * geometry.threads * geometry.cluster) << question;
+  }
+}
+
+// With few rows, a call takes as long as one thread does.
+TEST(Planner, KeepsThreadsNarrowWhereTheyAreFull) {
+  for (const std::int64_t cols : {768, 1024, 1536, 2048, 2880, 3072, 3584, 4096, 5120, 7168, 8192}) {
+    EXPECT_LE(choose_geometry(Direction::forward, DType::bf16, cols, kH100).thread_cols, 32) << cols;
   }
 }
 

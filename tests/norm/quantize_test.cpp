@@ -89,13 +89,13 @@ TEST(Quantize, WideThreads) {
   std::size_t turn = 0;
   for (const int threads : {4, 8, 16, 32, 64}) {
     for (const Scaling scaling : kScalings) {
-      for (const int spare_cols : {3, 13 * threads}) {
-        const Geometry geometry{detail::kWideForwardCols, threads, 1};
+      for (const auto& [thread_cols, spare_cols] : {std::pair{40, 16}, {48, 3}, {56, 16}, {56, 20 * threads}}) {
+        const Geometry geometry{thread_cols, threads, 1};
         const Case spec{.dtype = ++turn % 3 == 0 ? DType::f16 : DType::bf16,
                         .shape = {3, geometry.tile_cols() - spare_cols},
                         .geometry = geometry};
         for (const Case& variant : variants(spec))
-          verify_codes(variant, {.scaling = scaling, .with_amax = turn % 4 < 2}, true);
+          verify_codes(variant, {.scaling = scaling, .with_amax = turn % 5 < 2}, true);
       }
     }
   }
