@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <cstring>
-#include <iterator>
 #include <type_traits>
 
 #include "addnorm/tensor.hpp"
@@ -155,22 +154,37 @@ struct alignas(kCols* T::kBytes < 16 ? 8 : 16) Pack {
   __device__ __forceinline__ static Pack load(const char* aligned) { return *reinterpret_cast<const Pack*>(aligned); }
   __device__ __forceinline__ void store(char* aligned) const { *reinterpret_cast<Pack*>(aligned) = *this; }
 
-  // Loads from kWordShift words and `shift` % 4 bytes past a whole Unit, touching up to a Unit beyond the pack.
-  // Registers cannot be indexed, so only the bytes are left to run time.
-  template <int kWordShift, class Unit = uint2>
-  __device__ __forceinline__ static Pack load_shifted(const char* aligned, int shift) {
-    Unit units[sizeof(Pack) / sizeof(Unit) + 1];
-#pragma unroll
-    for (unsigned i = 0; i < std::size(units); ++i) units[i] = reinterpret_cast<const Unit*>(aligned)[i];
-    std::uint32_t window[kWords + sizeof(Unit) / 4];
-    memcpy(window, units, sizeof units);
+  // The pack that starts `shift` % 4 bytes into these words.
+  __device__ __forceinline__ static Pack funnel(const std::uint32_t* window, int shift) {
     Pack pack;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      const std::uint32_t* from = &window[i + kWordShift];
-      pack.words[i] = T::kBytes == 4 ? from[0] : __funnelshift_r(from[0], from[1], shift * 8);
+      pack.words[i] = T::kBytes == 4 ? window[i] : __funnelshift_r(window[i], window[i + 1], shift * 8);
     }
     return pack;
+  }
+
+  // Loads from `shift` % 8 bytes past a multiple of 8, touching up to 8 bytes beyond the pack. Registers cannot be
+  // indexed, so the caller says whether those hold a whole word.
+  template <int kWordShift>
+  __device__ __forceinline__ static Pack load_shifted(const char* aligned, int shift) {
+    std::uint32_t window[kWords + 2];
+#pragma unroll
+    for (int i = 0; i < kWords + 2; i += 2) {
+      const uint2 pair = reinterpret_cast<const uint2*>(aligned)[i / 2];
+      window[i] = pair.x;
+      window[i + 1] = pair.y;
+    }
+    return funnel(window + kWordShift, shift);
+  }
+
+  // Loads from `shift` % 4 bytes past the word `first`. The pack ends in the word `last`.
+  __device__ __forceinline__ static Pack load_by_words(const char* first, const char* last, int shift) {
+    std::uint32_t window[kWords + 1];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) window[i] = reinterpret_cast<const std::uint32_t*>(first)[i];
+    window[kWords] = *reinterpret_cast<const std::uint32_t*>(last);
+    return funnel(window, shift);
   }
 
   // Calls `body` with load(at), which gives the pack at `aligned` + `shift` + at in shared memory. The shift is below
@@ -182,7 +196,8 @@ struct alignas(kCols* T::kBytes < 16 ? 8 : 16) Pack {
     if (!shifted) return body([=](int at) { return load(aligned + at); });
     const char* from = ptx::keep(aligned + (shift & (kOneShift ? 8 : 12)));
     if constexpr (!kOneShift) {
-      body([=](int at) { return load_shifted<0, std::uint32_t>(from + at, shift); });
+      const char* last = ptx::keep(aligned + ((shift + 4 * kWords - 1) & -4));
+      body([=](int at) { return load_by_words(from + at, last + at, shift); });
     } else if ((shift & 4) == 0) {
       body([=](int at) { return load_shifted<0>(from + at, shift); });
     } else {
