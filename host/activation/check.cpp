@@ -47,7 +47,7 @@ Status check(Activation fn) {
 Status describe(const ActivationForward& call, ActivationViews& views) {
   ADDNORM_TRY(describe_function(call, views));
   if (!call.y.present && !call.quantized.codes.present) return {kInvalid, "y is required, or quantized.codes"};
-  return describe(call.quantized, {"x", call.x}, views.x.shape, views.quantized);
+  return describe(call.quantized, {"x", call.x, views.x}, views.x.shape, views.quantized);
 }
 
 Status describe(const ActivationBackward& call, ActivationViews& views) {

@@ -70,7 +70,7 @@ enum class Fit : std::uint8_t {
 struct Lead {
   const char* name;
   const Tensor& tensor;
-  const View& view = kAbsent;  // Where it is described.
+  const View& view = kAbsent;  // Where it is described, which an Rng needs. Operands must be fitted to its shape.
 };
 
 // These check a tensor's type, shape and strides, but not its pointer.

@@ -27,7 +27,7 @@ const std::initializer_list<Tuned> kTuned{
 #include "norm/tuning.inc"
 };
 
-// Whether an aligned kernel is compiled for just this geometry.
+// Whether threads with so few columns have an aligned kernel of their own.
 bool has_kernel(const Geometry& geometry) {
   return has_plain_kernel({Access::aligned, DType::f32, std::min(geometry.threads, kWarpSize), geometry.thread_cols});
 }
@@ -57,10 +57,14 @@ int default_cluster(Direction direction, DType dtype, std::int64_t cols, const D
 constexpr int kOverhead = 20;
 constexpr int kShiftedOverhead = 30;
 
-// Whether a LayerNorm could take over 5 instructions a byte: forward without a residual, or misaligned backward.
+// The most columns' worth of work for each real column that keeps a 16-bit LayerNorm within 5 instructions a byte,
+// from the counts of forward without a residual, and of backward on misaligned rows.
+constexpr double kMostForwardWork = 1.87;
+constexpr double kMostBackwardWork = 2.19;
+
 bool is_too_empty(Direction direction, const Geometry& geometry, std::int64_t cols) {
   const double work = geometry.threads * geometry.cluster * (geometry.thread_cols + kOverhead);
-  return work > (direction == Direction::forward ? 1.87 : 2.19) * static_cast<double>(cols);
+  return work > (direction == Direction::forward ? kMostForwardWork : kMostBackwardWork) * static_cast<double>(cols);
 }
 
 // An SM's time per row, up to a factor.
@@ -85,26 +89,26 @@ Geometry fit(Direction direction, std::int64_t cols, int thread_cols, int cluste
 
 [[gnu::flatten]] Geometry default_geometry(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
   const int cluster = default_cluster(direction, dtype, cols, device);
-  const bool odd = dtype != DType::f32 && cols % kThreadColsStep != 0;
-  const int overhead = odd ? kShiftedOverhead : kOverhead;
+  const bool halves = dtype != DType::f32;
+  const bool always_shifted = halves && cols % kThreadColsStep != 0;
+  const int overhead = always_shifted ? kShiftedOverhead : kOverhead;
   Geometry best = fit(direction, cols, kFullThreadCols, cluster, device);
-  // False if such threads cannot hold the row.
-  const auto consider = [&](const Geometry& geometry) {
-    if (geometry.tile_cols() < cols) return false;
-    if (best.tile_cols() < cols || cost(direction, geometry, overhead) < cost(direction, best, overhead))
-      best = geometry;
-    return true;
-  };
-  for (int thread_cols = kFullThreadCols - kThreadColsStep; thread_cols > 0; thread_cols -= kThreadColsStep) {
+  const auto consider = [&](int thread_cols) {
     const Geometry geometry = fit(direction, cols, thread_cols, cluster, device);
-    if (!has_kernel(geometry) || !consider(geometry)) break;
-  }
-  if (dtype == DType::f32 || !(odd || is_too_empty(direction, best, cols))) return best;
-  // Few rows are quicker on narrow threads, so these take over only where those have too much to do.
-  const int widest = odd ? widest_cols(direction, Access::shifted) : widest_cols(direction);
-  for (int thread_cols = odd ? widest : kFullThreadCols + kThreadColsStep; thread_cols <= widest;
-       thread_cols += kThreadColsStep) {
-    consider(fit(direction, cols, thread_cols, cluster, device));
+    if (geometry.tile_cols() < cols || !has_kernel(geometry)) return;
+    if (best.tile_cols() < cols || cost(direction, geometry, overhead) < cost(direction, best, overhead)) {
+      best = geometry;
+    }
+  };
+  consider(24);
+  if (cols <= kFewestLanes * 16) consider(16);
+  // A call on few rows is quicker on narrow threads, so wide ones are tried only where bulk work needs them.
+  if (always_shifted) {
+    consider(widest_cols(direction, Access::shifted));
+  } else if (halves && is_too_empty(direction, best, cols)) {
+    for (int wide = kFullThreadCols + kThreadColsStep; wide <= widest_cols(direction); wide += kThreadColsStep) {
+      consider(wide);
+    }
   }
   return best;
 }
@@ -117,7 +121,7 @@ Geometry choose_geometry(Direction direction, DType dtype, std::int64_t cols, co
   for (const Tuned& tuned : kTuned) {
     if (tuned.arch == device.arch && tuned.direction == direction && tuned.element_bytes == size_of(dtype) &&
         tuned.first_cols <= cols && cols <= tuned.last_cols) {
-      return fit_geometry(direction, cols, tuned.thread_cols, tuned.cluster, device);
+      return fit_geometry(direction, cols, tuned.thread_cols, tuned.cluster, device).able_to_stream(cols);
     }
   }
   return default_geometry(direction, dtype, cols, device);
@@ -128,7 +132,7 @@ Geometry tile_geometry(Direction direction, DType dtype, std::int64_t cols, cons
   Device without_clusters = device;
   without_clusters.arch = 0;
   const std::int64_t tile = ceil_div(cols, ceil_div(cols, kMostCols));
-  // A tile is odd only if the row is.
+  // A tile is whole chunks if the row is.
   return default_geometry(direction, dtype,
                           cols % kThreadColsStep != 0 ? tile : round_up<std::int64_t>(tile, kThreadColsStep),
                           without_clusters);
@@ -137,10 +141,12 @@ Geometry tile_geometry(Direction direction, DType dtype, std::int64_t cols, cons
 std::vector<Geometry> candidate_geometries(Direction direction, DType dtype, std::int64_t cols, const Device& device) {
   const Geometry chosen = choose_geometry(direction, dtype, cols, device);
   std::vector<Geometry> candidates{chosen};
+  const int most_cols = dtype == DType::f32 ? kFullThreadCols : widest_cols(direction);
   for (int cluster = 1; cluster <= (device.has_clusters() ? kMaxCluster : 1); cluster *= 2) {
-    for (int thread_cols = kThreadColsStep; thread_cols <= kFullThreadCols; thread_cols += kThreadColsStep) {
+    for (int thread_cols = kThreadColsStep; thread_cols <= most_cols; thread_cols += kThreadColsStep) {
       const Geometry geometry = fit_geometry(direction, cols, thread_cols, cluster, device);
-      const bool streams_needlessly = geometry.tile_cols() < cols && chosen.tile_cols() >= cols;
+      const bool streams_needlessly =
+          geometry.tile_cols() < cols && (chosen.tile_cols() >= cols || thread_cols > kFullThreadCols);
       const bool mostly_padding = geometry.tile_cols() >= 2 * cols;
       if (geometry != chosen && has_kernel(geometry) && !streams_needlessly && !mostly_padding)
         candidates.push_back(geometry);

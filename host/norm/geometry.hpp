@@ -1,6 +1,7 @@
 // How a row's columns are dealt to threads.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -28,6 +29,10 @@ struct Geometry {
 
   // A wider row is streamed, one tile after another.
   [[nodiscard]] int tile_cols() const { return thread_cols * threads * cluster; }
+  // Wide threads cannot stream, so for a row that they do not hold, they give way to full ones.
+  [[nodiscard]] Geometry able_to_stream(std::int64_t cols) const {
+    return {cols > tile_cols() ? std::min(thread_cols, kFullThreadCols) : thread_cols, threads, cluster};
+  }
   bool operator==(const Geometry&) const = default;
 };
 

@@ -51,7 +51,7 @@ class Planner {
       : norm_(norm), call_(call), v_(views), device_(device), plan_(plan) {}
 
   void run(const std::optional<Geometry>& forced) {
-    plan_.geometry = forced ? *forced : geometry();
+    plan_.geometry = forced ? forced->able_to_stream(cols_) : geometry();
     plan_.shape = walk_.shape();
     plan_.walked_axis = walk_.axis();
     block_ = plan_.geometry;

@@ -81,7 +81,7 @@ void plan_blocks(ForwardPlan& plan, const ForwardViews& v, std::int64_t tiles, c
   args.x.slot = slots.take(v.x, Present(v.weight, v.bias, v.y, v.x_bias, column_gate(v)));
   args.residual.slot = args.sum.slot = slots.take(v.residual, Present(v.sum));
 
-  // Only the aligned kernel reads parameters straight from the cache. In the others, rows that share a block fetch
+  // Unless the kernel is the aligned one, a span may have to fetch its parameters. So rows that share a block fetch
   // theirs once, into slots that follow every team's own.
   args.shares_parameters = plan.kernel.access != Access::aligned && teams > 1 && (v.weight || v.bias) &&
                            !differs_by_row(v.weight) && !differs_by_row(v.bias);
@@ -121,7 +121,7 @@ void plan_blocks(ForwardPlan& plan, const ForwardViews& v, std::int64_t tiles, c
   const RowSpace rows(collapse(v.lead().shape, v.all()));
   const DType main = v.y ? v.y.dtype : v.x.dtype;
   const bool normalizes = norm != Norm::none;
-  plan.geometry = forced       ? *forced
+  plan.geometry = forced       ? forced->able_to_stream(cols)
                   : normalizes ? choose_geometry(Direction::forward, main, cols, device)
                                : tile_geometry(Direction::forward, main, cols, device);
   plan.streamed = normalizes && cols > plan.geometry.tile_cols();

@@ -28,6 +28,7 @@ void add_sums(ReducePlan& reduce, const BackwardPlan& plan, const NormBackward& 
     reduce.add(source, source.shape, gradient, accumulate, sms);
   };
 
+  // In the order of Gradients::Parameter.
   const std::array partials{args.dweight_partials, args.dbias_partials, args.dx_bias_partials, args.dgate_partials};
   const std::int64_t row_bytes = args.partial_cols * std::int64_t{sizeof(float)};
   for (std::size_t i = 0; i < partials.size(); ++i) {

@@ -212,7 +212,7 @@ __device__ __forceinline__ float load_scalar(DType dtype, const char* address) {
   return dtype == DType::f16 ? F16::unpack(&word).x : BF16::unpack(&word).x;
 }
 
-// Loops over a thread's values take an index: nvcc does not unroll a range-for over 48 or more.
+// These take an index: with a range-for, nvcc puts a wide thread's values in local memory.
 template <int kCount>
 __device__ __forceinline__ void fill_with(float (&values)[kCount], float value) {
 #pragma unroll

@@ -336,6 +336,7 @@ class Span {
     const char* source = start<T>(operand, row);
     const int size = bytes_of<T>(operand.dtype);
     const int offset = shift<T>(operand, row);
+    // An empty span must not reach even its first chunk.
     const int end = offset + (kAligned || cols_ > 0 ? cols_ * size : -kChunkBytes);
     const int own = lane_ * kChunkBytes;
 
@@ -369,7 +370,8 @@ class Span {
 #pragma unroll
       for (int k = 0; k < (kLanes < 8 ? 2 : 1); ++k) {
         const unsigned at = end + 2 * (lane_ + k * kLanes);
-        if ((at ^ end) / kChunkBytes == 0) *reinterpret_cast<std::uint16_t*>(slot + at) = 0;
+        const bool in_last_chunk = (at ^ end) / kChunkBytes == 0;
+        if (in_last_chunk) *reinterpret_cast<std::uint16_t*>(slot + at) = 0;
       }
       __syncwarp();
     }

@@ -65,6 +65,12 @@ __device__ __forceinline__ void add_terms(const Args& a, const Row<V>& row, cons
   });
 }
 
+// In a plain 16-bit kernel, only an add of two streams needs rounding.
+template <class Args>
+__device__ __forceinline__ bool rounds_terms(const Args& a) {
+  return kFused<Args> && a.sum_rounding != DType::f32;
+}
+
 // The sum as the statistics see it. If `stores`, this also begins its store.
 template <class V, class Args>
 __device__ __forceinline__ void read_sum(const Args& a, const Row<V>& row, const Span<V>& span, bool stores,
@@ -85,7 +91,7 @@ __device__ __forceinline__ void read_sum(const Args& a, const Row<V>& row, const
       span.read_packs(a.residual, row.in(a.residual), [&](int i, const P& residual) { pack(i) += residual; });
     } else {
       add_terms(a, row, span, sum);
-      if (a.sum_rounding == DType::f32) return begin_store(span.packs_of(sum));
+      if (!rounds_terms(a)) return begin_store(span.packs_of(sum));
 #pragma unroll
       for (int i = 0; i < V::kThreadCols; i += V::kPackCols) pack(i) = P::of(&sum[i]);
     }

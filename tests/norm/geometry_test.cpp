@@ -21,7 +21,7 @@ void verify_kernels(Direction direction, int threads, int cluster, std::int64_t 
     const Geometry geometry{thread_cols, threads, cluster};
     const auto cols = static_cast<std::int64_t>(tiles * geometry.tile_cols() / 8) * 8;
     for (const DType dtype : kDTypes) {
-      if (thread_cols > 32 && (dtype == DType::f32 || tiles > 1)) continue;
+      if (thread_cols > 32 && dtype == DType::f32) continue;
       for (const Norm norm : kNorms) {
         Case spec{.norm = norm, .dtype = dtype, .shape = {rows, cols}, .geometry = geometry};
         spec.statistics = (thread_cols == 16) == (norm == Norm::layer);
